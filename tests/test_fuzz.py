@@ -13,9 +13,9 @@ from femphys import InputError
 from femphys.core.numerals import is_numeral, to_number
 from femphys.core.tables import read_table
 from femphys.models.case.formula import Formula
-from femphys.runs import templates
 from femphys.runs.outcomes import Outcome
-from femphys.runs.records import Header, Reader, Writer
+from femphys.runs.programs import templates
+from femphys.runs.storage.records import Header, Reader, Writer
 
 many = settings(max_examples=150)
 numbers = st.floats(allow_nan=False, allow_infinity=False)

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 import femphys
-from femphys.runs.processes import Child, describe_status, usable_cores
+from femphys.runs.programs.processes import Child, describe_status, usable_cores
 
 _PATIENCE = 60  # seconds
 _INSTALL = "conda install -c conda-forge"

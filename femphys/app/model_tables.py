@@ -113,7 +113,7 @@ class Command(ModelSection):
 
     def _output(self, name: str, study: "Study") -> Any:
         """A table is read at the times of the field's data, if those are numbers."""
-        from femphys.runs.outputs import Output
+        from femphys.runs.programs.outputs import Output
 
         output = Output.of(name, self.outputs[name])
         field = study.fields.get(f"{self.name}_{name}" if self.name else name)
@@ -126,7 +126,7 @@ class Command(ModelSection):
 
 
 def _holds_placeholder(path: Path, parameters: list[str]) -> bool:
-    from femphys.runs.templates import names
+    from femphys.runs.programs.templates import names
 
     try:
         with path.open("rb") as file:

@@ -16,13 +16,13 @@ from typing import Any, ClassVar
 import numpy as np
 
 from femphys.core.errors import FemphysError, InputError, unknown_name
-from femphys.runs import templates as placeholders
-from femphys.runs.calls import signature_of
+from femphys.runs.dependencies.sources import Script, as_paths
+from femphys.runs.engines.calls import signature_of
 from femphys.runs.options import check_count, check_timeout
 from femphys.runs.outcomes import Fields, Mishap
-from femphys.runs.outputs import Output, check_inside
-from femphys.runs.processes import Child, describe_status
-from femphys.runs.sources import Script, as_paths
+from femphys.runs.programs import templates as placeholders
+from femphys.runs.programs.outputs import Output, check_inside
+from femphys.runs.programs.processes import Child, describe_status
 
 _LAUNCHERS = ("mpirun", "mpiexec", "srun")
 _SHOWN_BYTES, _SHOWN_LINES = 2000, 12  # of the program's last words

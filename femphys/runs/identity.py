@@ -13,9 +13,9 @@ from typing import Any
 
 from femphys.core.errors import InputError
 from femphys.core.model import Model, is_expensive, is_vectorised, units_of
-from femphys.runs.fingerprint import Fingerprint
-from femphys.runs.named_files import named_places
-from femphys.runs.sources import as_paths, digest_of, files_under, is_local
+from femphys.runs.dependencies.fingerprint import Fingerprint
+from femphys.runs.dependencies.named_files import named_places
+from femphys.runs.dependencies.sources import as_paths, digest_of, files_under, is_local
 
 UNKNOWN = "changed during the runs"
 _READ, _MOST_READ = "read: ", 256  # marks the files that runs were seen to read

@@ -10,7 +10,7 @@ from typing import Any, Literal, TypedDict
 from femphys.core.errors import InputError, unknown_name
 from femphys.core.model import Model
 from femphys.runs import ranks
-from femphys.runs.calls import Engine, InProcess
+from femphys.runs.engines.calls import Engine, InProcess
 from femphys.runs.outcomes import RunCounts
 
 _MOST_WORKERS = 1024
@@ -58,7 +58,7 @@ def choose_engine(model: Model, options: RunOptions, folder: Path | None) -> Eng
     """Each engine loads only when it is chosen. `folder` is the model's in the store."""
     timeout, executor = options.get("timeout"), options.get("executor")
     if ranks.world() is not None:
-        from femphys.runs.sharing import Ranks
+        from femphys.runs.engines.sharing import Ranks
 
         if executor is not None:
             raise InputError(
@@ -68,7 +68,7 @@ def choose_engine(model: Model, options: RunOptions, folder: Path | None) -> Eng
         own = _on_this_machine(model, options, folder, most=1) if group == 1 else InProcess(model)
         return Ranks(model, own, group, None if timeout == math.inf else timeout)
     if executor is not None:
-        from femphys.runs.executors import Executor
+        from femphys.runs.engines.executors import Executor
 
         return Executor(model, executor, timeout)
     return _on_this_machine(model, options, folder, _MOST_WORKERS)
@@ -78,9 +78,9 @@ def _on_this_machine(model: Model, options: RunOptions, folder: Path | None, mos
     workers, timeout = options.get("workers"), options.get("timeout")
     if workers is None and timeout is None:
         return InProcess(model)
-    from femphys.runs.patience import Patience
-    from femphys.runs.processes import usable_cores
-    from femphys.runs.workers import Workers
+    from femphys.runs.engines.patience import Patience
+    from femphys.runs.engines.workers import Workers
+    from femphys.runs.programs.processes import usable_cores
 
     patience = Patience(timeout, folder)
     if workers != "auto":

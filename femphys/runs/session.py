@@ -7,8 +7,8 @@ import numpy as np
 from femphys.core.errors import InputError, RunFailed
 from femphys.core.model import Model, is_expensive, is_vectorised
 from femphys.runs import ranks
-from femphys.runs.arrays import ArraySolver
 from femphys.runs.combine import Combined, Part
+from femphys.runs.engines.arrays import ArraySolver
 from femphys.runs.options import RunOptions, check_options
 from femphys.runs.outcomes import Fields, RunCounts, describe_point
 from femphys.runs.solver import Solver, Tally

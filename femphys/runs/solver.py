@@ -12,7 +12,7 @@ import numpy as np
 
 from femphys.core.model import Model, is_expensive, is_vectorised
 from femphys.runs import ranks
-from femphys.runs.calls import Call, Engine, has_own_folder
+from femphys.runs.engines.calls import Call, Engine, has_own_folder
 from femphys.runs.options import RunOptions, choose_engine
 from femphys.runs.outcomes import (
     Fields,
@@ -25,7 +25,7 @@ from femphys.runs.outcomes import (
 )
 
 if TYPE_CHECKING:
-    from femphys.runs.store import Store
+    from femphys.runs.storage.store import Store
 
 Tally = Callable[[int, int], None]  # told of new and of reused runs
 
@@ -138,7 +138,7 @@ class Solver:
         folder = self._options.get("store") if getattr(self.model, "storable", True) else None
         if self._store is None and folder is not None:
             from femphys.runs.identity import Identity
-            from femphys.runs.store import Store
+            from femphys.runs.storage.store import Store
 
             self._identity = ranks.on_first_rank(lambda: Identity(self.model))
             self._store = Store(Path(folder).expanduser().absolute(), self._identity)

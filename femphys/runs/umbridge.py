@@ -15,7 +15,7 @@ from urllib.parse import urlsplit
 import numpy as np
 
 from femphys.core.errors import FemphysError, InputError, unknown_name
-from femphys.runs.calls import signature_of
+from femphys.runs.engines.calls import signature_of
 from femphys.runs.options import check_count, check_timeout
 from femphys.runs.outcomes import Fields, Layout, Mishap, unpacked, width
 

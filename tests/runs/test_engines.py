@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import femphys as fp
-from femphys.runs import patience
+from femphys.runs.engines import patience
 
 VALUES = np.linspace(-1, 1, 300)
 OFFSET = 4

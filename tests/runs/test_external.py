@@ -9,7 +9,7 @@ import pytest
 import femphys as fp
 from femphys.runs import run_once
 from femphys.runs.external import External
-from femphys.runs.meshes import _NODES, _SHAPES, sample
+from femphys.runs.programs.meshes import _NODES, _SHAPES, sample
 
 
 @pytest.fixture

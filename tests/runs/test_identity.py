@@ -11,7 +11,7 @@ import pytest
 
 import femphys as fp
 from femphys.models import Cube, LungPatch
-from femphys.runs import sources
+from femphys.runs.dependencies import sources
 from femphys.runs.identity import Identity, depending_on
 
 

@@ -11,7 +11,7 @@ import time
 import pytest
 from runs.interrupted import MODEL, answer, started, write_study
 
-from femphys.runs.processes import usable_cores
+from femphys.runs.programs.processes import usable_cores
 from femphys.runs.stop import STOPPED_STATUS
 
 BATCH = """

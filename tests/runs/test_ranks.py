@@ -127,7 +127,7 @@ def test_a_launcher_from_another_mpi_is_refused(python, monkeypatch):
 def test_a_studys_defaults_contain_hangs_crashes_and_shared_files(mpirun):
     source = """
 from scipy import stats
-from femphys.runs import patience
+from femphys.runs.engines import patience
 patience._HUNG_SECONDS = 0.5
 def troubled(a):
     if a == 0:

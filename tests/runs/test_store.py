@@ -9,7 +9,7 @@ from scipy import stats
 
 import femphys as fp
 from femphys.runs import RunCounts, Runs, run_once
-from femphys.runs.records import Reader
+from femphys.runs.storage.records import Reader
 
 
 def model(a, b=1.0):

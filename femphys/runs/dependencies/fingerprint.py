@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from femphys.runs.sources import Script, Sources, as_paths, is_local, is_neutral
+from femphys.runs.dependencies.sources import Script, Sources, as_paths, is_local, is_neutral
 
 _PLAIN = (type(None), bool, int, float, complex, bytes, type(...), range)
 _BOOKKEEPING = {

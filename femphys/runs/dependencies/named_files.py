@@ -7,9 +7,9 @@ from pathlib import Path
 
 from femphys.core.errors import InputError
 from femphys.core.model import Model
-from femphys.runs.calls import has_own_folder
-from femphys.runs.fingerprint import Fingerprint
-from femphys.runs.sources import Script, Sources
+from femphys.runs.dependencies.fingerprint import Fingerprint
+from femphys.runs.dependencies.sources import Script, Sources
+from femphys.runs.engines.calls import has_own_folder
 
 _FILE_NAME = re.compile(r"[^\n\0]*\w\.[A-Za-z]\w{0,7}")
 _SCRIPTS = (".py", ".sh")

@@ -96,7 +96,7 @@ class Output:
     def _read(self, field: str, path: Path) -> Any:
         suffix = path.suffix.lower()
         if self.columns:
-            from femphys.runs.meshes import sample
+            from femphys.runs.programs.meshes import sample
 
             return sample(path, self.key or field, np.array(self.sensors), self.step)
         if suffix == ".npy":

@@ -16,18 +16,21 @@ from pathlib import Path
 
 import numpy as np
 
+import femphys
 from femphys.core.errors import FemphysError
 from femphys.core.model import Model
-from femphys.runs.calls import Call, Pace, Save
-from femphys.runs.named_files import named_paths
+from femphys.runs.dependencies.named_files import named_paths
+from femphys.runs.dependencies.watch import say_one_at_a_time
+from femphys.runs.engines.calls import Call, Pace, Save
+from femphys.runs.engines.parcels import Parcel
+from femphys.runs.engines.patience import Patience
 from femphys.runs.outcomes import Outcome, mishap
-from femphys.runs.parcels import Parcel
-from femphys.runs.patience import Patience
-from femphys.runs.processes import Child, describe_status
+from femphys.runs.programs.processes import Child, describe_status
 from femphys.runs.ranks import portable
-from femphys.runs.watch import say_one_at_a_time
 
-_START = "import sys; sys.path.append({!r}); from femphys.runs.workers import work; work({})"
+_START = (
+    "import sys; sys.path.append({!r}); from femphys.runs.engines.workers import work; work({})"
+)
 _WORTH_A_WORKER = 0.5  # seconds of work, at the least
 _SLOW_START = 8.0  # seconds with no first answer, after which runs are taken to be long
 
@@ -58,7 +61,7 @@ class _Worker:
     def __init__(self) -> None:
         self.pipe, theirs = Pipe()
         with theirs:
-            start = _START.format(str(Path(__file__).parents[2]), theirs.fileno())
+            start = _START.format(str(Path(femphys.__file__).parents[1]), theirs.fileno())
             self.child = Child(
                 [sys.executable, "-P", "-c", start], descriptors=[theirs.fileno()], warn=False
             )

@@ -13,8 +13,8 @@ import cloudpickle
 
 from femphys.core.errors import InputError
 from femphys.core.model import Model
-from femphys.runs.fingerprint import Fingerprint
-from femphys.runs.sources import is_local
+from femphys.runs.dependencies.fingerprint import Fingerprint
+from femphys.runs.dependencies.sources import is_local
 
 
 @dataclass(frozen=True)

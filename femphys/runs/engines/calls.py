@@ -11,10 +11,10 @@ from typing import Any, Protocol
 import numpy as np
 
 from femphys.core.model import Model
-from femphys.runs.arrays import call_on_arrays
+from femphys.runs.dependencies.watch import Watch
+from femphys.runs.engines.arrays import call_on_arrays
 from femphys.runs.outcomes import Layout, Outcome, as_fields, from_error, packed, unpacked
 from femphys.runs.stop import raise_if_stopped
-from femphys.runs.watch import Watch
 
 Save = Callable[[Sequence[int], list[Outcome]], None]  # told of rows as they finish
 

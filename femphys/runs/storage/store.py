@@ -12,7 +12,7 @@ import numpy as np
 from femphys.core.errors import FemphysError
 from femphys.runs.identity import Identity
 from femphys.runs.outcomes import Layout, Outcome, is_sound
-from femphys.runs.records import Header, Reader, Writer
+from femphys.runs.storage.records import Header, Reader, Writer
 
 _RESCAN_SECONDS = 2.0  # how soon the runs of another job are seen
 _HASHED_VALUES = 2**16  # at a time

@@ -11,11 +11,11 @@ import numpy as np
 
 from femphys.core.errors import FemphysError, InputError
 from femphys.core.model import Model
-from femphys.runs.calls import Call, Engine, InProcess, Pace, Save
+from femphys.runs.engines.calls import Call, Engine, InProcess, Pace, Save
+from femphys.runs.engines.parcels import Parcel
+from femphys.runs.engines.patience import Patience
+from femphys.runs.engines.workers import Workers
 from femphys.runs.outcomes import Outcome, mishap
-from femphys.runs.parcels import Parcel
-from femphys.runs.patience import Patience
-from femphys.runs.workers import Workers
 
 _MOST_TASKS = 2048  # at the executor at once
 _MOST_MODELS = 8  # that a worker keeps built

@@ -17,11 +17,11 @@ from mpi4py import MPI
 from femphys.core.errors import InputError
 from femphys.core.model import Model
 from femphys.runs import ranks
-from femphys.runs.calls import Call, Engine, Pace, Save
-from femphys.runs.named_files import named_paths
+from femphys.runs.dependencies.named_files import named_paths
+from femphys.runs.dependencies.watch import say_one_at_a_time
+from femphys.runs.engines.calls import Call, Engine, Pace, Save
 from femphys.runs.outcomes import Outcome
 from femphys.runs.stop import STOPPED_STATUS
-from femphys.runs.watch import say_one_at_a_time
 
 _ALL = 2**40  # more rows than any batch has
 _PATIENCE = 30.0  # seconds that a rank whose run raised waits for the rest of its group

@@ -1,0 +1,1 @@
+"""What the output of a model depends on: its code, its values and its files."""

@@ -1,0 +1,1 @@
+"""An external program: its processes, its input templates and its output files."""
