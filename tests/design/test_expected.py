@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from design.problems import PROBLEMS, gaussian_gain, scalar_gain
+from figures import figure, near
 from scipy import stats
 
 import femphys as fp
@@ -30,7 +31,9 @@ def agrees(found, exact, tolerance=0.03):
 )
 def test_known_answers(name):
     problem = PROBLEMS[name]()
-    assert agrees(problem.solve(), problem.exact, 0.01 if len(problem.prior) <= 2 else 0.03)
+    found, tolerance = problem.solve(), 0.01 if len(problem.prior) <= 2 else 0.03
+    target, met = f"{problem.exact:.3f} ± {tolerance}", agrees(found, problem.exact, tolerance)
+    figure(f"Expected information: {name}", target, found, met)
 
 
 @pytest.mark.parametrize("name", ["linear, 20 nats", "ten, 5 nats", "product", "two modes"])
@@ -154,7 +157,8 @@ def test_the_biaxial_reference(reference, tissue):
     sheet, noise = Biaxial(row["angles"]), {"strain": row["noise_sd"]}
     found = fp.expected_information(sheet, tissue, noise, each_parameter=True)
     values = [found.information_gain(about=name).value for name in (None, "k1", "k2")]
-    assert values == pytest.approx([row["I_joint"], row["I_k1"], row["I_k2"]], abs=0.01)
+    expected = [row["I_joint"], row["I_k1"], row["I_k2"]]
+    near("Biaxial test, information about both, k1 and k2", values, expected, 0.01)
 
 
 @pytest.mark.filterwarnings("ignore::femphys.ModelCheckWarning")

@@ -4,6 +4,7 @@ import itertools
 
 import numpy as np
 import pytest
+from figures import below
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import spatial
@@ -32,7 +33,8 @@ def test_values_equal_the_reference(reference):
         total_correlation(np.c_[x, w, z], k=8, alpha=0.25, scale="none"),
     ]
     expected = list(reference("biaxial")["estimators"]["values"].values())
-    assert [each.value for each in found] == pytest.approx(expected, abs=1e-5)
+    errors = np.subtract([each.value for each in found], expected)
+    below("KSG and LNC against reference values, in nats", errors, 1e-5)
 
 
 @pytest.mark.parametrize("method", ["ksg", "lnc"])

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from click.testing import CliRunner
+from figures import near
 from models.synthetic_lake import temperature, write_lake
 
 import femphys as fp
@@ -102,7 +103,7 @@ def test_the_printing_study(tmp_path):
     shutil.copytree(STUDIES / "printing", tmp_path / "printing")
     found = summary_of(tmp_path, (STUDIES / "printing.toml").read_text(encoding="utf-8"))
     first = [index["mean"] for index in found["surrogate"]["first"].values()]
-    assert first == pytest.approx([0.26, 0.63], abs=0.02)
+    near("Printing, first indices of temperature and speed", first, [0.26, 0.63], 0.02)
     assert found["sobol"]["first"]["porosity"]["speed"]["value"] == pytest.approx(0.2386, abs=0.01)
 
 

@@ -5,6 +5,7 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
+from figures import below
 from scipy import stats
 from surrogates.published import FOLDER, PRIOR, columns
 
@@ -51,7 +52,8 @@ def test_a_biased_simulator_halves_the_error_at_5_to_10_experiments(learner):
         fits = map(experiments.fit_recipe, experiments.recipes([learner]))
         errors.append([np.sqrt(np.mean((fit.mean(x) - truth(*x.T)) ** 2)) for fit in fits])
     plain, helped = np.mean(errors, axis=0)
-    assert helped < plain / 2
+    what = f"Error from 5 to 10 experiments, simulator over none: {type(learner).__name__}"
+    below(what, helped / plain, 0.5)
 
 
 @pytest.mark.parametrize(
@@ -84,7 +86,7 @@ def test_true_constraints_lower_a_networks_error_at_5_to_10_experiments():
         fits = map(experiments.fit_recipe, experiments.recipes([Network()]))
         errors.append([np.sqrt(np.mean((fit.mean(x) - truth(*x.T)) ** 2)) for fit in fits])
     plain, helped = np.mean(errors, axis=0)
-    assert helped < 0.9 * plain
+    below("Error from 5 to 10 experiments, constraints over none", helped / plain, 0.9)
 
 
 @LEARNERS
