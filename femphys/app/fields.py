@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 
 from femphys.app.parameters import read_distribution
-from femphys.app.units import agreed_unit
 from femphys.core.errors import InputError
 from femphys.core.layouts import column_key
 from femphys.core.model import Model, units_of
@@ -20,6 +19,7 @@ from femphys.core.numerals import is_numeral
 from femphys.core.observed import Draws, Observed, add_noise
 from femphys.core.schema import Positive, Section, Seed, at
 from femphys.core.tables import Table, read_table
+from femphys.core.units import conversion, same_unit
 
 _NOISE_KEYS = ("std", "relative", "covariance", "dof", "level")
 
@@ -51,6 +51,7 @@ class Field:
     table: Table | None = None
     value_columns: list[str] = field(default_factory=list)
     sensors: dict[str, np.ndarray] = field(default_factory=dict)
+    unit: str | None = None  # of its data, and in the end the model's
 
     @classmethod
     def read(cls, name: str, table: Any, find: Callable[[str], Path]) -> "Field":
@@ -58,12 +59,23 @@ class Field:
         self = cls(name, FieldSection.read(table, f"fields.{name}"))
         with at(f"fields.{name}"):
             self._check_keys()
-            values = self._values(find)
-            if self.section.snr is None:
-                self.noise = self._noise(find, values)
-            if values is not None:
-                self.observed = Observed(values, self.noise)
+            if self.section.data is not None:
+                self._read_table(find(self.section.data))
+            self.unit = next(filter(None, self._stated_units()), None)
         return self
+
+    def observe(self, of_model: str | None, find: Callable[[str], Path]) -> None:
+        """Make its observations and their noise, in the model's unit if that has one."""
+        section = self.section
+        self.unit = of_model or self.unit
+        scale = conversion(section.unit, self.unit)
+        values = None if section.values is None else scale * _array(section.values, "values")
+        if self.table is not None:
+            values = self._numbers(self.value_columns)
+        if section.snr is None:
+            self.noise = self._noise(find, values, scale)
+        if values is not None:
+            self.observed = Observed(values, self.noise)
 
     def place_sensors(self, model: Any, own_name: str, columns: tuple[str, ...]) -> Model:
         """The model with its sensors where the table's coordinate or time columns put them."""
@@ -71,8 +83,8 @@ class Field:
         if self.table is None or not found:
             return model
         for name in found:
-            agreed_unit({"the model": units_of(model).get(name), **self._stated_units([name])})
-        self.sensors = {name: self.table.numbers(name) for name in found}
+            factor = self.table.factor(name, units_of(model).get(name))
+            self.sensors[name] = factor * self.table.numbers(name)
         try:
             return model.with_sensors(own_name, self.sensors)
         except KeyError as lack:
@@ -94,14 +106,24 @@ class Field:
                     return f"time ({unit})" if unit else "time", times
         return None
 
-    def unit(self, of_model: str | None) -> str | None:
-        in_table = self._stated_units([*self.value_columns, *self._columns("std")])
-        return agreed_unit({"the model": of_model, "the study": self.section.unit, **in_table})
+    def _stated_units(self) -> list[str | None]:
+        """The study file's, and then those of the columns of values."""
+        table = self.table
+        in_table = [table.unit(name) for name in self.value_columns] if table else []
+        return [unit if unit != "-" else None for unit in (self.section.unit, *in_table)]
 
-    def _stated_units(self, columns: list[str]) -> dict[str, str | None]:
-        if self.table is None:
-            return {}
-        return {f"column {name!r} of {self.table.path}": self.table.unit(name) for name in columns}
+    def _unit_of_bare_numbers(self) -> str | None:
+        """A column without a unit has that of the values beside it, or else the study file's."""
+        study, *in_table = self._stated_units()
+        return next(filter(None, in_table), study)
+
+    def _require_unit(self) -> None:
+        own = self._unit_of_bare_numbers()
+        if own and self.unit and not self.section.unit and not same_unit(self.unit, own):
+            raise InputError(
+                f"The data are in {own} and the model in {self.unit}, so the noise could be in "
+                f'either. Say which, as in unit = "{own}".'
+            )
 
     def synthesised(self, clean: np.ndarray, seed: int) -> Observed:
         """Noisy observations of the model's output at the truth."""
@@ -126,17 +148,13 @@ class Field:
         if "data" not in given and (stray := given & {"sheet", "column"}):
             raise InputError(f"{min(stray)} belongs to a table, and no data file is given.")
 
-    def _values(self, find: Callable[[str], Path]) -> np.ndarray | None:
+    def _read_table(self, path: Path) -> None:
         section = self.section
-        if section.data is None:
-            return None if section.values is None else _array(section.values, "values")
         chosen = [section.column] if isinstance(section.column, str) else section.column
-        path = find(section.data)
         if chosen:
             self.table, self.value_columns = read_table(path, chosen, section.sheet), chosen
         else:
             self._find_values(path)
-        return self._numbers(self.value_columns)
 
     def _find_values(self, path: Path) -> None:
         """They are under `value` or, failing that, under the field's name."""
@@ -174,15 +192,20 @@ class Field:
 
     def _numbers(self, columns: list[str]) -> np.ndarray:
         assert self.table is not None
-        numbers = self.table.matrix(columns, allow_missing=True)
+        table, unstated = self.table, conversion(self._unit_of_bare_numbers(), self.unit)
+        factors = [table.factor(c, self.unit) if table.unit(c) else unstated for c in columns]
+        numbers = table.matrix(columns, allow_missing=True) * factors
         if np.isinf(numbers).any():
             row = int(np.argmax(np.isinf(numbers).any(axis=1)))
             raise InputError(f"{self.table.where(row)}: a number is infinite.")
         return numbers[:, 0] if len(columns) == 1 else numbers
 
-    def _noise(self, find: Callable[[str], Path], values: np.ndarray | None) -> Noise:
+    def _noise(self, find: Callable[[str], Path], values: np.ndarray | None, scale: float) -> Noise:
+        """`scale` takes the numbers of the study file to the model's unit."""
         section = self.section
         std, level = section.std, section.level
+        if section.covariance is not None or not isinstance(std, str | None):
+            self._require_unit()
         if isinstance(std, dict):
             if level is not None:
                 raise InputError("With a level, std must be known: the level multiplies it.")
@@ -192,19 +215,22 @@ class Field:
         elif isinstance(std, str):
             std = self._std_column([std], values)
         elif std is not None:
-            std = _array(std, "std")
+            std = scale * _array(std, "std")
         elif section.covariance is None and self._columns("std"):
             std = self._std_column(self._columns("std"), values)
         covariance = section.covariance
         if isinstance(covariance, str):
             covariance = read_table(find(covariance)).matrix()
+        if level is not None and all(part is None for part in (std, covariance, section.relative)):
+            self._require_unit()
+            std = None if scale == 1 else scale  # the level itself stays in the study's unit
         if all(part is None for part in (std, level, covariance, section.relative)):
             instead = " or snr" if values is None else " or a std column" if self.table else ""
             raise InputError(f"The noise is missing. Give std{instead}.")
         return Noise(
             std=std,
             relative=None if section.relative is None else _array(section.relative, "relative"),
-            covariance=None if covariance is None else _array(covariance, "covariance"),
+            covariance=None if covariance is None else scale**2 * _array(covariance, "covariance"),
             dof=section.dof,
             level=None if level is None else read_distribution(level),
         )

@@ -13,6 +13,7 @@ from femphys.core.model import Model, accepted_names
 from femphys.core.schema import Count, Positive, Section, Seed, at
 
 if TYPE_CHECKING:
+    from femphys.app.fields import Field
     from femphys.app.study import Study
 
 
@@ -73,6 +74,7 @@ class Command(ModelSection):
     retries: Seed = 0
     cores: Count | None = None
     keep: Literal["failed", "all", "none"] = "failed"
+    units: dict[str, str] = pydantic.Field(default={})
 
     def build(self, study: "Study") -> Model:
         from femphys.runs.external import External
@@ -90,6 +92,7 @@ class Command(ModelSection):
             retries=self.retries,
             cores=self.cores,
             keep=self.keep,
+            units=self._units_of_data(study) | self.units,
             root=study.folder.resolve(),
             folder=study.out / "folders",
         )
@@ -111,12 +114,20 @@ class Command(ModelSection):
                 )
         return dataclasses.replace(program, parameters=unplaced)
 
+    def _field(self, name: str, study: "Study") -> "Field | None":
+        return study.fields.get(f"{self.name}_{name}" if self.name else name)
+
+    def _units_of_data(self, study: "Study") -> dict[str, str]:
+        """The program is expected to write in these, unless the table says otherwise."""
+        fields = {name: self._field(name, study) for name in self.outputs}
+        return {name: field.unit for name, field in fields.items() if field and field.unit}
+
     def _output(self, name: str, study: "Study") -> Any:
         """A table is read at the times of the field's data, if those are numbers."""
         from femphys.runs.programs.outputs import Output
 
         output = Output.of(name, self.outputs[name])
-        field = study.fields.get(f"{self.name}_{name}" if self.name else name)
+        field = self._field(name, study)
         table = field.table if field and name.lower() != "time" else None
         if table and output.is_table and not output.times:
             with contextlib.suppress(InputError):

@@ -14,13 +14,13 @@ from femphys.app.analyses import ANALYSES
 from femphys.app.fields import Field
 from femphys.app.model_tables import read_model
 from femphys.app.parameters import read_prior
-from femphys.app.units import same_unit
 from femphys.core.errors import InputError, RunFailed, unknown_name
 from femphys.core.model import Model, check_parameters, units_of
 from femphys.core.noise import Noise
 from femphys.core.observed import Observed
 from femphys.core.prior import Prior
 from femphys.core.schema import Count, Number, Positive, Section, Seed, at, read_toml
+from femphys.core.units import same_unit
 from femphys.runs import RunCounts, RunOptions, Runs, run_once
 
 
@@ -99,6 +99,11 @@ class Study:
         if self.has_model:
             self._model = self.read_model(given.model, "model")
             self._check_model()
+        of_model = units_of(self.model) if self.has_model else {}
+        for name, field in self.fields.items():
+            with at(f"fields.{name}"):
+                field.observe(of_model.get(name), self.file)
+            self.units |= {name: field.unit} if field.unit else {}
         with at("truth.settings"):
             self.true_model = self.variant(settings) if settings else None
         self.analyses = [
@@ -135,10 +140,6 @@ class Study:
                     f"parameters.{name}: the model takes it in {of_model[name]}, not in {unit}."
                 )
         self.units |= of_model
-        for name, field in self.fields.items():
-            with at(f"fields.{name}"):
-                if agreed := field.unit(of_model.get(name)):
-                    self.units[name] = agreed
 
     @property
     def model(self) -> Model:

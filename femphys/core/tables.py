@@ -4,13 +4,14 @@ The delimiter, the header's row and the decimal mark are read from the content. 
 read in two ways is an error that names the file, the row and the cause.
 """
 
+import contextlib
 import csv
 import functools
 import io
 import json
 import re
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -21,12 +22,13 @@ from femphys.core.layouts import (
     UNIT,
     Row,
     column_key,
-    filled_rows,
     find_delimiter,
     find_header,
     split,
 )
 from femphys.core.numerals import decimal_marks, is_numeral, to_number
+from femphys.core.plain_rows import PlainRows, telling_lines
+from femphys.core.units import conversion
 
 LARGEST_FILE = 200 * 2**20
 _TOTAL = re.compile(r"(grand |sub)?(totals?|sum|mean|average):?", re.IGNORECASE)
@@ -38,23 +40,30 @@ class Table:
 
     path: Path
     names: list[str]  # as spelt in the file; none if it has no header
-    rows: list[Row]
+    rows: list[Row] | PlainRows
     delimiter: str
 
     def __len__(self) -> int:
         return len(self.rows)
 
     def __contains__(self, name: str) -> bool:
-        return column_key(name) in map(column_key, self.names)
+        return column_key(name) in self._places
 
     def where(self, index: int) -> str:
         """The place of a row, for a message."""
         return f"{self.path}, row {self.rows[index][0]}"
 
-    def unit(self, name: str) -> str | None:
+    def unit(self, column: str | int) -> str | None:
         """The unit in brackets behind a column's name."""
-        match = UNIT.search(self.names[self._position(name)])
+        match = UNIT.search(self.names[self._position(column)]) if self.names else None
         return match[1].strip() if match else None
+
+    def factor(self, column: str | int, to: str | None) -> float:
+        """What takes a column's numbers to the unit `to`."""
+        try:
+            return conversion(self.unit(column), to)
+        except InputError as cause:
+            raise InputError(f"{self.path}, column {column!r}: {cause}") from None
 
     def text(self, column: str | int) -> list[str]:
         at = self._position(column)
@@ -62,6 +71,9 @@ class Table:
 
     def numbers(self, column: str | int, *, allow_missing: bool = False) -> np.ndarray:
         """A column's numbers. An empty cell is NaN if allowed, and otherwise an error."""
+        at = self._position(column)
+        if isinstance(self.rows, PlainRows) and 0 <= at < self.rows.values.shape[1]:
+            return self.rows.values[:, at].copy()
         cells, values = self.text(column), np.empty(len(self))
         for index, cell in enumerate(cells):
             try:
@@ -79,7 +91,8 @@ class Table:
     ) -> np.ndarray:
         """Some columns, by default all, as an array with a row per row."""
         if columns is None:
-            columns = range(len(self.names) or max(len(cells) for _, cells in self.rows))
+            rows = [self.rows[0]] if isinstance(self.rows, PlainRows) else self.rows
+            columns = range(len(self.names) or max(len(cells) for _, cells in rows))
         return np.column_stack([self.numbers(c, allow_missing=allow_missing) for c in columns])
 
     def _decimal_mark(self, cell: str) -> str | None:
@@ -96,10 +109,17 @@ class Table:
     def _proven_marks(self) -> set[str]:
         return decimal_marks(cell for _, cells in self.rows for cell in cells)
 
+    @functools.cached_property
+    def _places(self) -> dict[str, list[int]]:
+        places: dict[str, list[int]] = {}
+        for at, name in enumerate(self.names):
+            places.setdefault(column_key(name), []).append(at)
+        return places
+
     def _position(self, column: str | int) -> int:
         if isinstance(column, int):
             return column
-        found = [at for at, name in enumerate(self.names) if column_key(name) == column_key(column)]
+        found = self._places.get(column_key(column), [])
         if len(found) > 1 and self.names.count(column) == 1:
             return self.names.index(column)  # such as T beside t
         if len(found) > 1:
@@ -133,10 +153,23 @@ def read_table(path: str | Path, expect: Collection[str] = (), sheet: str | None
         raise InputError(f"{path} is not a text file. Save the table as CSV, or as .xlsx.")
     lines = io.StringIO(text, newline=None).readlines()
     try:
-        delimiter = find_delimiter(lines[:HEADER_WITHIN], keys)
+        top = telling_lines(lines)
+        delimiter = find_delimiter(top, keys)
+        if len(top) < len(lines):
+            with contextlib.suppress(ValueError):  # the slow way says what is wrong
+                return _continued(_table(path, split(top, delimiter), keys, delimiter), lines)
         return _table(path, split(lines, delimiter), keys, delimiter)
     except csv.Error as error:
         raise InputError(f"{path} is not a table: {error}. Is a quote left open?") from None
+
+
+def _continued(top: Table, lines: list[str]) -> Table:
+    """The whole table, if it is all plain numbers with the layout and decimal mark of its top."""
+    mark = top._decimal_mark("1.000")
+    rows = PlainRows(lines, top.rows[0][0], top.delimiter, mark) if mark else None
+    if rows is None or not np.array_equal(rows.values[: len(top)], top.matrix()):
+        raise ValueError
+    return replace(top, rows=rows)
 
 
 def _read_bytes(path: Path) -> bytes:
@@ -191,9 +224,7 @@ def _is_comment(cells: list[str]) -> bool:
 def _sheet_rows(path: Path, keys: set[str], sheet: str | None) -> list[Row]:
     from femphys.core.workbooks import read_sheets
 
-    sheets = {
-        name: filled_rows(rows) for name, rows in read_sheets(path, _read_bytes(path)).items()
-    }
+    sheets = read_sheets(path, _read_bytes(path))
     if sheet is not None:
         if sheet not in sheets:
             raise InputError(f"{path} has no sheet {sheet!r}. Its sheets: {', '.join(sheets)}.")

@@ -1,38 +1,58 @@
 """The cells of an xlsx workbook, as text."""
 
+import functools
 import io
+import re
 import warnings
+import zipfile
 from pathlib import Path
 from typing import Any
 
 import openpyxl
 
 from femphys.core.errors import InputError
+from femphys.core.layouts import Row, filled_rows
+
+_FORMULA = re.compile(rb"<(\w+:)?f[ >/]")
 
 
-def read_sheets(path: Path, data: bytes) -> dict[str, list[tuple[int, list[str]]]]:
-    """Each sheet's numbered rows. A formula gives its saved result, or itself if it has none."""
+@functools.lru_cache(maxsize=1)  # a study's fields often share one workbook
+def read_sheets(path: Path, data: bytes) -> dict[str, list[Row]]:
+    """Each sheet's rows. A formula gives its saved result, or itself if it has none."""
     try:
         with warnings.catch_warnings(action="ignore"):  # about styles and extensions
-            results, formulas = (
-                openpyxl.load_workbook(io.BytesIO(data), read_only=True, data_only=saved)
-                for saved in (True, False)
-            )
-            return {sheet.title: _rows(sheet, formulas[sheet.title]) for sheet in results}
+            sheets = _cells(data, saved=True)
+            formulas = _cells(data, saved=False) if _has_formulas(data) else sheets
     except Exception as error:  # openpyxl lets through whatever its zip and XML readers raise
         raise InputError(f"{path} cannot be read as an xlsx workbook: {error}.") from None
+    return {
+        name: filled_rows(
+            (number, map(_text, *both))
+            for number, both in enumerate(zip(rows, formulas[name], strict=True), start=1)
+        )
+        for name, rows in sheets.items()
+    }
 
 
-def _rows(results: Any, formulas: Any) -> list[tuple[int, list[str]]]:
-    for sheet in (results, formulas):
+def _has_formulas(data: bytes) -> bool:
+    with zipfile.ZipFile(io.BytesIO(data)) as book:
+        return any(_FORMULA.search(book.read(part)) for part in book.namelist())
+
+
+def _cells(data: bytes, saved: bool) -> dict[str, list[list[Any]]]:
+    """None stands for a cell with no value, which a formula whose result is "" does have."""
+    book = openpyxl.load_workbook(io.BytesIO(data), read_only=True, data_only=saved)
+    for sheet in book:
         sheet.reset_dimensions()  # some programs record a wrong size
-    return [
-        (number, [_text(*cell) for cell in zip(*rows, strict=True)])
-        for number, rows in enumerate(zip(results.rows, formulas.values, strict=True), start=1)
-    ]
+    return {
+        sheet.title: [
+            [(cell.value or "") if cell.data_type == "str" else cell.value for cell in row]
+            for row in sheet.rows
+        ]
+        for sheet in book
+    }
 
 
 def _text(result: Any, formula: Any) -> str:
-    empty_text = result.value is None and result.data_type == "str"
-    value = formula if result.value is None and not empty_text else result.value
+    value = formula if result is None else result
     return "" if value is None else str(value)

@@ -21,7 +21,7 @@ from femphys.runs.engines.calls import signature_of
 from femphys.runs.options import check_count, check_timeout
 from femphys.runs.outcomes import Fields, Mishap
 from femphys.runs.programs import templates as placeholders
-from femphys.runs.programs.outputs import Output, check_inside
+from femphys.runs.programs.outputs import Output, check_inside, read_outputs
 from femphys.runs.programs.processes import Child, describe_status
 
 _LAUNCHERS = ("mpirun", "mpiexec", "srun")
@@ -127,6 +127,8 @@ class External:
         """Time-outs, retries and folders decide no result, and files count by their content."""
         own, inputs = vars(self), [*self.templates, *(Path(path).name for path in self.files)]
         settings = repr([self.command, inputs, [(k, vars(v)) for k, v in self.outputs.items()]])
+        checked = [self.units.get(name) for name, out in self.outputs.items() if out.is_table]
+        settings += repr(checked) if any(checked) else ""
         return settings.encode(), [Script(path, own["_own_files"]) for path in own["_scripts"]]
 
     def __call__(self, /, **values: Any) -> Fields:
@@ -143,7 +145,7 @@ class External:
             folder = Path(tempfile.mkdtemp(prefix="run-", dir=self.folder))
             self._prepare(folder, values)
             self._execute(folder, values)
-            return {name: output.read(name, folder) for name, output in self.outputs.items()}
+            return read_outputs(self.outputs, self.units, folder)
         except OSError as error:  # of this machine, such as a full disk, and not of this run
             raise FemphysError(f"{self.command[0]} cannot be run: {error}") from None
         except Mishap as mishap:

@@ -8,7 +8,6 @@ from scipy import stats
 
 from femphys import InputError
 from femphys.app.study import Study
-from femphys.app.units import same_unit
 
 NORMAL = '{ distribution = "normal", mean = 0, std = 2 }'
 
@@ -131,9 +130,41 @@ def test_a_column_places_the_sensors(line, reference):
     assert output == pytest.approx([point["displacement"] for point in known])
 
 
-def test_a_unit_that_is_not_the_models_is_refused(femphys, line):
-    result = femphys("study", line(*CUBE, data="force,value (mm)\n0.1,0.7\n"))
-    assert "'m' in the model and 'mm' in column 'value'" in result.stderr
+IN_METRES = "def model(slope):\n    return {'y': [slope]}\nmodel.units = {'y': 'm'}"
+
+
+@pytest.mark.parametrize(
+    ("data", "keys"),
+    [
+        ("value (mm),std\n2000,500", ""),
+        ("value (mm),std (cm)\n2000,50", ""),
+        ("value (mm)\n2000", 'std = 50\nunit = "cm"'),
+        ("value\n2000", 'std = 500\nunit = "mm"'),
+        ("value (mm)\n2000", "relative = 0.25"),
+        ("value (mm)\n2000", 'covariance = [[2500]]\nunit = "cm"'),
+        ("value (m)\n2", "std = 0.5"),
+    ],
+)
+def test_data_are_converted_to_the_models_unit(line, data, keys):
+    study = read(line("std = 0.5", keys, data=data, model=IN_METRES))
+    observed = study.data["y"]
+    assert (observed.values, observed.std) == (pytest.approx([2]), pytest.approx([0.5]))
+    assert study.units["y"] == "m"
+
+
+@pytest.mark.parametrize(
+    ("unit", "message"),
+    [("mm", "noise could be in either"), ("kPa", "fields.y: 'kPa' cannot be converted")],
+)
+def test_a_unit_that_leaves_doubt_is_refused(femphys, line, unit, message):
+    assert message in femphys("study", line(data=f"value ({unit})\n2", model=IN_METRES)).stderr
+
+
+def test_sensors_are_placed_in_the_models_unit(line):
+    model = IN_METRES + "\nmodel.units['x'], model.sensor_columns = 'm', {'y': ('x',)}"
+    model += "\nmodel.with_sensors = lambda field, at: lambda slope: {'y': slope * at['x']}"
+    study = read(line(data="x (mm),value\n100,0.7\n", model=model))
+    assert study.model(slope=2)["y"] == pytest.approx([0.2])
 
 
 @pytest.mark.parametrize(
@@ -173,22 +204,6 @@ def test_a_field_named_by_one_letter_does_not_take_the_column_of_its_other_case(
 
 def test_times_of_day_are_no_axis(line):
     assert read(line(data="time,value\n9:00,1\n9:10,2\n9:20,3\n")).fields["y"].axis({}) is None
-
-
-@pytest.mark.parametrize(
-    ("unit", "other", "same"),
-    [
-        ("mm^3/s", "mm³/s", True),
-        ("um", "µm", True),
-        ("cmH2O", "cmH₂O", True),
-        ("W m^-2", "W·m⁻²", True),
-        ("mm^3", "mm²", False),
-        ("m s", "ms", False),
-        ("MPa", "mPa", False),
-    ],
-)
-def test_units_agree_however_they_are_typed(unit, other, same):
-    assert same_unit(unit, other) is same
 
 
 def test_a_wrong_length_points_to_the_empty_cells(line, femphys):

@@ -114,3 +114,22 @@ def test_any_numbers_survive(tmp_path_factory, rows, marks):
     lines = [marks[0].join(f"{x:.17e}".replace(".", marks[1]) for x in row) for row in rows]
     path.write_text("\n".join([f"a{marks[0]}b", *lines]))
     assert read_table(path).matrix().tolist() == [list(row) for row in rows]
+
+
+@pytest.mark.parametrize("marks", [",.", ";,", ";.", "\t.", "\t,", " ."])
+@pytest.mark.parametrize("style", [".3f", ".17e", ".0f"])
+@pytest.mark.parametrize("last", ["", "7{}", "# done", "1.250{}1,250", "Total{}3", "1{}1e999"])
+def test_a_long_table_reads_as_it_does_cell_by_cell(saved, marks, style, last):
+    """A comment at its end sends a table the slow way, which is the reference."""
+
+    def outcome(text):
+        try:
+            table = read_table(saved(text))
+            return table.matrix().tolist(), table.where(250), table.text("a")[250]
+        except InputError as error:
+            return str(error)
+
+    rows = np.random.default_rng(0).normal(0, 300, (300, 2))
+    lines = [marks[0].join(f"{x:{style}}".replace(".", marks[1]) for x in row) for row in rows]
+    text = "\n".join([f"a{marks[0]}b", *lines[:99], "", *lines[99:], last.format(marks[0])])
+    assert outcome(text) == outcome(text + "\n# end")

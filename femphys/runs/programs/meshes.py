@@ -14,7 +14,7 @@ import numpy as np
 
 from femphys.core.errors import InputError, unknown_name
 
-_SLACK = 1e-5  # of a cell's size: files often hold single precision
+_SLACK = 1e-4  # of a cell's size: files often hold single precision
 _SQUARE = [(0, 0), (1, 0), (1, 1), (0, 1)]
 _TRIANGLE = [(0, 0), (1, 0), (0, 1)]
 # For each shape: its corners, the corners that each further node lies amid, in the order of VTK,
@@ -57,20 +57,23 @@ class _Element:
     def weights(self, at: np.ndarray) -> np.ndarray:
         return np.prod(at[..., None, :] ** self._powers, axis=-1) @ self._inverse
 
-    def locate(self, nodes: np.ndarray, point: np.ndarray) -> np.ndarray | None:
-        """The weights of a cell's nodes at a point, by Newton's method. None if it is outside."""
-        nodes, point, at = nodes - nodes[0], point - nodes[0], self.centre
-        steps = 1e-20j * np.eye(len(at))  # a complex step gives exact derivatives
-        for _ in range(20):
-            jacobian = self.weights(at + steps).imag @ nodes * 1e20
-            change = np.linalg.lstsq(jacobian.T, point - self.weights(at) @ nodes)[0]
-            at = np.clip(at + change, -1, 2)
-            if np.abs(change).max() < 1e-12:
+    def locate(self, nodes: np.ndarray, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """For pairs of a cell and a point: the nodes' weights there, and whether it is inside."""
+        nodes, points = nodes - nodes[:, :1], points - nodes[:, 0]
+        at, moving = np.tile(self.centre, (len(points), 1)), np.arange(len(points))
+        steps = 1e-20j * np.eye(len(self.centre))  # a complex step gives exact derivatives
+        for _ in range(20):  # of Newton's method
+            here, cells = at[moving, None], nodes[moving]
+            jacobians = self.weights(here + steps).imag @ cells * 1e20
+            gaps = points[moving, None] - self.weights(here) @ cells
+            at[moving] = np.clip(here + gaps @ np.linalg.pinv(jacobians), -1, 2)[:, 0]
+            moving = moving[np.abs(at[moving] - here[:, 0]).max(axis=1) > 1e-12]
+            if not len(moving):
                 break
         weights = self.weights(at)
-        beyond = max(-at.min(), at.max() - 1, at[: self._bound].sum() - 1)
-        missed = np.abs(weights @ nodes - point).max() / np.abs(nodes).max()
-        return weights if max(beyond, missed) < _SLACK * 10 else None
+        beyond = np.maximum(np.maximum(-at, at - 1).max(axis=1), at[:, : self._bound].sum(1) - 1)
+        missed = np.abs(np.einsum("pn,pnx->px", weights, nodes) - points).max(axis=1)
+        return weights, np.maximum(beyond, missed / np.abs(nodes).max(axis=(1, 2))) < _SLACK
 
 
 @functools.cache
@@ -117,6 +120,25 @@ def _read(path: Path, key: str, step: int) -> tuple[np.ndarray, list[Any], dict,
     return mesh.points, mesh.cells, mesh.point_data, mesh.cell_data
 
 
+def _nearby(nodes: np.ndarray, points: np.ndarray) -> np.ndarray:
+    """Two rows: a point, and a cell whose box holds it. `nodes` is by node, cell and axis."""
+    low, high = nodes.min(axis=0).T, nodes.max(axis=0).T
+    margin = 0.1 * (high - low).max(axis=0)  # curved cells bulge beyond their nodes
+    low, high = np.ascontiguousarray(low - margin), np.ascontiguousarray(high + margin)
+
+    def pairs(places: np.ndarray, cells: np.ndarray) -> np.ndarray:
+        own = points[places]
+        for axis in range(3):
+            cells = cells[low[axis, cells] <= own[:, axis].max()]
+            cells = cells[high[axis, cells] >= own[:, axis].min()]
+        if len(places) == 1:
+            return np.array([places.repeat(len(cells)), cells])
+        halves = np.array_split(places[np.argsort(own[:, np.ptp(own, axis=0).argmax()])], 2)
+        return np.hstack([pairs(half, cells) for half in halves])
+
+    return pairs(np.arange(len(points)), np.arange(nodes.shape[1]))
+
+
 def sample(path: Path, key: str, sensors: np.ndarray, step: int = -1) -> np.ndarray:
     """The array `key` at each sensor. An array of cells gives the value of the sensor's cell."""
     points, blocks, at_points, at_cells = _read(path, key, step)
@@ -127,25 +149,18 @@ def sample(path: Path, key: str, sensors: np.ndarray, step: int = -1) -> np.ndar
     if np.ptp(points[:, sensors.shape[1] :], axis=0).any():
         raise InputError(f"The mesh in {path.name} needs more coordinates than the sensors have.")
     wanted[:, sensors.shape[1] :] = points[0, sensors.shape[1] :]
-    values, top = {}, max(block.dim for block in blocks)
+    values, top = dict[int, Any](), max(block.dim for block in blocks)
     for number, block in enumerate(blocks):
         if block.dim < top:
             continue
         element, nodes = _element(block.type, block.data.shape[1]), points[block.data.T]
-        low, high = nodes.min(axis=0).T, nodes.max(axis=0).T
-        margin = 0.1 * (high - low).max(axis=0)  # curved cells bulge beyond their nodes
-        low, high = np.ascontiguousarray(low - margin), np.ascontiguousarray(high + margin)
-        for sensor, point in enumerate(wanted):
-            near = np.flatnonzero((low[0] <= point[0]) & (point[0] <= high[0]))
-            near = near[((point >= low[:, near].T) & (point <= high[:, near].T)).all(axis=1)]
-            for cell in () if sensor in values else near:
-                if (weights := element.locate(nodes[:, cell], point)) is not None:
-                    values[sensor] = (
-                        np.tensordot(weights, at_points[key][block.data[cell]], 1)
-                        if key in at_points
-                        else at_cells[key][number][cell]
-                    )
-                    break
+        found, cells = _nearby(nodes, wanted)
+        weights, inside = element.locate(nodes[:, cells].swapaxes(0, 1), wanted[found])
+        for sensor, cell, own in zip(found[inside], cells[inside], weights[inside], strict=True):
+            if sensor not in values and key in at_points:
+                values[sensor] = np.tensordot(own, at_points[key][block.data[cell]], 1)
+            elif sensor not in values:
+                values[sensor] = at_cells[key][number][cell]
     if outside := [point for at, point in enumerate(sensors.tolist()) if at not in values]:
         raise InputError(f"These sensors are outside the mesh in {path.name}: {outside[:10]}.")
     sampled = np.array([values[sensor] for sensor in range(len(sensors))])

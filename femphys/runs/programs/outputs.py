@@ -1,5 +1,6 @@
 """Reading a field from a file that a program wrote: a table, JSON, NumPy, or a mesh at sensors."""
 
+import functools
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
@@ -10,7 +11,8 @@ import numpy as np
 
 from femphys.core.errors import InputError, unknown_name
 from femphys.core.tables import Table, read_table, read_text
-from femphys.runs.outcomes import Mishap
+from femphys.core.units import conversion, same_unit
+from femphys.runs.outcomes import Fields, Mishap
 
 _MESHES = (".vtu", ".vtk", ".xdmf", ".xmf")
 
@@ -79,22 +81,27 @@ class Output:
             raise InputError("sensors is a list of points, as in [[0.1, 0.2], [0.5, 0.2]].")
         return replace(self, sensors=points.tolist())
 
-    def read(self, field: str, folder: Path) -> np.ndarray:
-        path = folder / self.file
+    def headings(self, field: str) -> list[str]:
+        """Names that mark its table's header."""
+        keys = self.key if isinstance(self.key, list) else [self.key]
+        usual = [field, "value", f"{field}_0", "value_0"]
+        return [key for key in keys if isinstance(key, str)] or usual
+
+    def read(self, field: str, unit: str | None, file: "_File") -> np.ndarray:
         if self.columns and self.sensors is None:
             raise InputError(f"Give the output {field!r} sensors, or its data columns x, y and z.")
-        if not path.is_file():
-            found = ", ".join(sorted(entry.name for entry in folder.iterdir())[:20])
+        if not file.path.is_file():
+            found = ", ".join(sorted(entry.name for entry in file.folder.iterdir())[:20])
             raise Mishap(f"did not write {self.file}. There are: {found}.")
         try:
-            return np.asarray(self._read(field, path), dtype=float)
+            return np.asarray(self._read(field, unit, file), dtype=float)
         except Exception as error:  # each reader has errors of its own for a broken file
-            if isinstance(error, InputError) and self.columns:
+            if isinstance(error, _OtherUnit) or (isinstance(error, InputError) and self.columns):
                 raise
             raise Mishap(f"left no readable {field!r} in {self.file}: {error}") from None
 
-    def _read(self, field: str, path: Path) -> Any:
-        suffix = path.suffix.lower()
+    def _read(self, field: str, unit: str | None, file: "_File") -> Any:
+        path, suffix = file.path, file.path.suffix.lower()
         if self.columns:
             from femphys.runs.programs.meshes import sample
 
@@ -105,11 +112,8 @@ class Output:
             with np.load(path, allow_pickle=False) as arrays:
                 return _real(_entry(arrays, self.key or field))
         if self.is_table:
-            keys = self.key if isinstance(self.key, list) else [self.key]
-            usual = [field, "value", f"{field}_0", "value_0"]
-            table = read_table(path, [key for key in keys if isinstance(key, str)] or usual)
-            return self._at_times(table, _columns(table, field, self.key))
-        value = json.loads(read_text(path))
+            return self._at_times(file.table, _values(file.table, field, self.key, unit))
+        value = file.json
         if self.key is None and not isinstance(value, dict):
             return value
         key: Any = field if self.key is None else self.key
@@ -121,10 +125,9 @@ class Output:
         if not self.times or "time" not in table:
             return values
         own, wanted, unit = table.numbers("time"), np.array(self.times), table.unit("time")
-        if _are_the_same_moments(own, wanted):
+        own *= conversion(unit, self.time_unit)
+        if _are_the_same_moments(own, wanted, in_any_unit=not (unit and self.time_unit)):
             return values
-        if unit and self.time_unit and unit != self.time_unit:
-            raise ValueError(f"its times are in {unit}, and the data's in {self.time_unit}.")
         if (np.diff(own) <= 0).any():
             raise ValueError("its times are not the data's, and do not rise from row to row.")
         slack = 1e-6 * np.ptp(own)
@@ -136,12 +139,40 @@ class Output:
         return np.apply_along_axis(lambda column: np.interp(wanted, own, column), 0, values)
 
 
-def _are_the_same_moments(own: np.ndarray, wanted: np.ndarray) -> bool:
-    """Row by row, to the digits that tables have, in the same unit or in another."""
+class _OtherUnit(InputError):
+    """No other parameters would mend this."""
+
+
+class _File:
+    """Read once, however many fields it holds."""
+
+    def __init__(self, folder: Path, name: str) -> None:
+        self.folder, self.path, self.headings = folder, folder / name, list[str]()
+
+    @functools.cached_property
+    def table(self) -> Table:
+        return read_table(self.path, self.headings)
+
+    @functools.cached_property
+    def json(self) -> Any:
+        return json.loads(read_text(self.path))
+
+
+def read_outputs(outputs: Mapping[str, Output], units: Mapping[str, str], folder: Path) -> Fields:
+    """A table that states a field's unit must state the one in `units`."""
+    files = {output.file: _File(folder, output.file) for output in outputs.values()}
+    for name, output in outputs.items():
+        files[output.file].headings += output.headings(name)
+    return {name: out.read(name, units.get(name), files[out.file]) for name, out in outputs.items()}
+
+
+def _are_the_same_moments(own: np.ndarray, wanted: np.ndarray, in_any_unit: bool) -> bool:
+    """Row by row, to the digits that tables have."""
     if own.shape != wanted.shape:
         return False
     gap = np.diff(np.unique(wanted)).min(initial=np.abs(wanted).max()) / 50
     factors = [f**way for f in (1, 60, 1e3, 3600, 86400, 1e6) for way in (1, -1)]
+    factors = factors if in_any_unit else [1]
     return any(np.abs(factor * own - wanted).max() <= gap for factor in factors)
 
 
@@ -157,17 +188,28 @@ def _entry(entries: Mapping[str, Any], key: str) -> Any:
     return entries[key]
 
 
-def _columns(table: Table, field: str, key: Any) -> np.ndarray:
-    if isinstance(key, list):
-        return table.matrix(key, allow_missing=True)
-    if key is not None:
-        return table.numbers(key, allow_missing=True)
+def _values(table: Table, field: str, key: Any, unit: str | None) -> np.ndarray:
+    columns = _columns(table, field) if key is None else key
+    if columns is None:
+        values = table.matrix(allow_missing=True)
+        return values[:, 0] if values.shape[1] == 1 else values
+    for written in map(table.unit, columns if isinstance(columns, list) else [columns]):
+        if unit and written and not same_unit(unit, written):
+            raise _OtherUnit(
+                f"The program writes {field} in {written}, not in {unit}. To convert a study's "
+                f'data, give its [model] the key units = {{ {field} = "{written}" }}.'
+            )
+    read: Any = table.matrix if isinstance(columns, list) else table.numbers
+    return read(columns, allow_missing=True)
+
+
+def _columns(table: Table, field: str) -> Any:
+    """A column or a list of them. None stands for the whole of a table without a header."""
     for name in (field, "value"):
         if name in table:
-            return table.numbers(name, allow_missing=True)
+            return name
         if parts := [f"{name}_{i}" for i in range(len(table.names)) if f"{name}_{i}" in table]:
-            return table.matrix(parts, allow_missing=True)
+            return parts
     if len(table.names) > 1:
         raise ValueError(f"choose among its columns {', '.join(table.names)} with `key`.")
-    values = table.matrix(allow_missing=True)
-    return values[:, 0] if values.shape[1] == 1 else values
+    return 0 if table.names else None
