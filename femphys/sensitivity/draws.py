@@ -1,6 +1,6 @@
 """Sobol' indices of a surrogate's draws: which inputs matter, and how sure that is."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,10 +12,11 @@ from femphys.core.settings import check_settings
 from femphys.plots.blocks import Block, Table, Text, as_text
 from femphys.sensitivity.indices import Pairs, describe_inputs, label_of
 from femphys.sensitivity.layout import Groups, Layout, Rows
-from femphys.sensitivity.quadrature import by_quadrature, suits_quadrature
+from femphys.sensitivity.quadrature import by_quadrature
 from femphys.sensitivity.sums import IndexTable, Sums, refine
 from femphys.sensitivity.table_inputs import inputs_of
-from femphys.surrogates.surrogate import Function, Surrogate
+from femphys.surrogates.projection import Function
+from femphys.surrogates.surrogate import Surrogate
 
 _MOST_RUNS = 20_000_000
 _FEWEST_DRAWS = 20
@@ -30,12 +31,15 @@ class IndexDistribution:
 
     Their spread, `std`, is what the measurements leave unknown. `sampling_error` is numerical: a
     typical draw's index is known to within it, 19 times in 20. `unresolved` is the share of the
-    output's variance on which the draws disagree.
+    output's variance on which the draws disagree. `stretch` and `second_opinion` widen the
+    interval, and come from the surrogate's.
     """
 
     draws: np.ndarray
     sampling_error: float
     unresolved: float
+    stretch: float = 1.0
+    second_opinion: "IndexDistribution | None" = None
 
     @property
     def mean(self) -> float:
@@ -58,8 +62,9 @@ class IndexDistribution:
         low, median, high = np.quantile(self.draws, tails, method="weibull")
         share = special.ndtri(tails[2]) / special.ndtri(0.975)
         reach = np.hypot([median - low, high - median], share * self.sampling_error)
-        below, above = reach + share * _MISPLACED * self.unresolved
-        return float(max(median - below, 0)), float(min(median + above, 1))
+        below, above = self.stretch * (reach + share * _MISPLACED * self.unresolved)
+        low, high = self.second_opinion.interval(level) if self.second_opinion else (1, 0)
+        return float(max(min(median - below, low), 0)), float(min(max(median + above, high), 1))
 
     def to_json(self) -> dict[str, Any]:
         spread = {"mean": self.mean, "std": self.std, "interval": list(self.interval())}
@@ -129,34 +134,48 @@ def sobol_distribution(
         raise InputError(f"An interval needs {_FEWEST_DRAWS} draws or more, not {draws}.")
     inputs, words = inputs_of(surrogate, prior)
     layout, rng = Layout(inputs, groups, second_order), np.random.default_rng(seed)
-    functions = surrogate.functions(draws, rng, rough=(tolerance or 1) >= 1e-3)
-    order = [[*inputs.names, *inputs.fixed].index(name) for name in surrogate.inputs]
-
-    def evaluate(x: np.ndarray) -> np.ndarray:
-        fixed = np.tile(list(inputs.fixed.values()), (len(x), 1))
-        return functions(np.hstack([x, fixed])[:, order])
-
-    method, table = "quadrature", None
-    if suits_quadrature(layout):
-        table = by_quadrature(evaluate, layout, min(tolerance or 1, 0.002))
-    if table is None:
-        method, table = "sampling", _by_sampling(evaluate, layout, tolerance, rng)
-    indices, errors = _of_varying_draws(table)
+    table, method, found = _of_draws(surrogate, layout, draws, tolerance, rng)
+    if other := surrogate.second_opinion:
+        opinions = _of_draws(other, layout, draws, None, rng)[2]
+        found = [replace(i, second_opinion=o) for i, o in zip(found, opinions, strict=True)]
     notes = list(surrogate.notes)
     if table.constant.any():
         notes.append(f"{table.constant.sum()} of {draws} draws are constant, and have no indices.")
-    unresolved = _unresolved(evaluate(inputs.from_normal(inputs.draw(64, rng))), table)
-    found = [
-        IndexDistribution(*pair, unresolved) for pair in zip(indices, errors.tolist(), strict=True)
-    ]
-    sets = len(layout.labels)
-    first, total = (dict(zip(layout.labels, found[at:], strict=False)) for at in (0, sets))
-    second = zip(layout.pair_labels, found[2 * sets :], strict=True)
+    first, total, second = layout.named(found)
     result = SobolDistribution(surrogate.output, first, total, Pairs(second), words, method, notes)
     if not _is_enough(table, tolerance):
-        reached = f"The indices' sampling error is still {errors.max():.2g}"
-        raise Untrustworthy(f"{reached} after {_MOST_RUNS:,} points. Raise the tolerance.", result)
+        error = max(index.sampling_error for index in found)
+        reached = f"The indices' sampling error is still {error:.2g} after {_MOST_RUNS:,} points."
+        raise Untrustworthy(f"{reached} Raise the tolerance.", result)
     return result
+
+
+def _of_draws(
+    surrogate: Surrogate,
+    layout: Layout,
+    draws: int,
+    tolerance: float | None,
+    rng: np.random.Generator,
+) -> tuple[IndexTable, str, list[IndexDistribution]]:
+    """The indices of each draw, the method that found them, and each index's distribution."""
+    inputs = layout.prior
+    order = [[*inputs.names, *inputs.fixed].index(name) for name in surrogate.inputs]
+
+    def drawn(source: Surrogate) -> Function:
+        functions = source.functions(draws, rng, rough=(tolerance or 1) >= 1e-3)
+        fixed = list(inputs.fixed.values())
+        return lambda x: functions(np.hstack([x, np.tile(fixed, (len(x), 1))])[:, order])
+
+    evaluate = drawn(surrogate)
+    method, table = "quadrature", by_quadrature(evaluate, layout, min(tolerance or 1, 0.002))
+    if table is None:
+        method, table = "sampling", _by_sampling(evaluate, layout, tolerance, rng)
+    rows = zip(*_of_varying_draws(table), strict=True)
+    # Draws that a constraint presses together agree more than the measurements justify.
+    free = drawn(replace(surrogate, projection=None)) if surrogate.projection else evaluate
+    unresolved = _unresolved(free(inputs.from_normal(inputs.draw(96, rng))))
+    found = [IndexDistribution(row, float(e), unresolved, surrogate.stretch) for row, e in rows]
+    return table, method, found
 
 
 def _by_sampling(
@@ -176,9 +195,9 @@ def _of_varying_draws(table: IndexTable) -> tuple[np.ndarray, np.ndarray]:
     return varying.value, np.sqrt(np.mean(varying.error**2, axis=1))
 
 
-def _unresolved(values: np.ndarray, table: IndexTable) -> float:
-    varying = ~table.constant
-    standardised = (values - table.mean)[:, varying] / np.sqrt(table.variance[varying])
+def _unresolved(values: np.ndarray) -> float:
+    varying = values[:, np.ptp(values, axis=0) > 0]
+    standardised = (varying - varying.mean(axis=0)) / varying.std(axis=0)
     return min(float(standardised.var(axis=1).mean()), 1.0)
 
 

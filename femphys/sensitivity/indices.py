@@ -164,19 +164,14 @@ def by_field(
         shaped = {field: row[at].reshape(shapes[field]) for field, at in columns_of(shapes)}
         return {field: values if values.ndim else values.item() for field, values in shaped.items()}
 
-    def named(keys: list[Any], start: int) -> dict[str, dict[Any, Estimate]]:
-        rows = table.indices[start : start + len(keys)]
-        parts = list(zip(keys, map(split, rows.value), map(split, rows.error), strict=True))
-        return {
-            field: {key: Estimate(value[field], error[field]) for key, value, error in parts}
-            for field in shapes
-        }
-
-    sets = len(layout.labels)
+    rows = list(zip(map(split, table.indices.value), map(split, table.indices.error), strict=True))
+    found = {
+        f: layout.named([Estimate(value[f], error[f]) for value, error in rows]) for f in shapes
+    }
     return SobolIndices(
-        first=named(layout.labels, 0),
-        total=named(layout.labels, sets),
-        second={name: Pairs(pairs) for name, pairs in named(layout.pair_labels, 2 * sets).items()},
+        first={field: first for field, (first, _, _) in found.items()},
+        total={field: total for field, (_, total, _) in found.items()},
+        second={field: Pairs(second) for field, (_, _, second) in found.items()},
         mean=split(table.mean),
         std=split(np.sqrt(np.abs(table.variance))),
         constant=split(table.constant),

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from scipy import special
@@ -43,9 +44,12 @@ class Layout:
     def runs_per_row(self) -> int:
         return len(self._from_b)
 
-    @property
-    def pair_labels(self) -> list[tuple[str, str]]:
-        return [(self.singles[i], self.singles[j]) for i, j in self.pairs]
+    def named(self, indices: Sequence[Any]) -> tuple[dict[Any, Any], ...]:
+        """The first-order, total and second-order indices by name, from a list in that order."""
+        rest, pairs = iter(indices), [(self.singles[i], self.singles[j]) for i, j in self.pairs]
+        return tuple(
+            {key: next(rest) for key in keys} for keys in (self.labels, self.labels, pairs)
+        )
 
     def points(self, rows: np.ndarray) -> np.ndarray:
         """The runs of `rows`, which has shape (..., 2, inputs), as one list of points."""

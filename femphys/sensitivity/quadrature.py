@@ -9,13 +9,13 @@ from scipy import special
 from femphys.core.distributions import Marginal
 from femphys.core.estimate import Estimate
 from femphys.sensitivity.layout import Layout
-from femphys.sensitivity.sums import IndexTable
+from femphys.sensitivity.sums import ROUND_OFF, IndexTable
 
 _NODES = (8, 12, 18, 27, 40, 60, 90)
 _MOST_POINTS = 30_000
 
 
-def suits_quadrature(layout: Layout) -> bool:
+def _suits_quadrature(layout: Layout) -> bool:
     blocks = [block for _, block in layout.prior.blocks]
     flat = all(isinstance(b, Marginal) and b.family in ("uniform", "loguniform") for b in blocks)
     return flat and len(blocks) <= 3
@@ -26,7 +26,7 @@ def by_quadrature(
 ) -> IndexTable | None:
     """Refine until the typical output's indices change by less than `tolerance`, if they do."""
     coarse = None
-    for nodes in _NODES:
+    for nodes in _NODES if _suits_quadrature(layout) else ():
         if nodes**layout.prior.dimension > _MOST_POINTS:
             break
         fine = _on_grid(evaluate, layout, nodes)
@@ -66,7 +66,7 @@ def _on_grid(
         return average(average(centred, ~inputs) ** 2, every[inputs])
 
     variance, sets = explained(every), layout.members
-    constant = variance <= (1e-13 * mean) ** 2
+    constant = variance <= (ROUND_OFF * mean) ** 2
     first = [explained(inputs) for inputs in sets]
     total = [variance - explained(~inputs) for inputs in sets]
     second = [explained(sets[i] | sets[j]) - first[i] - first[j] for i, j in layout.pairs]

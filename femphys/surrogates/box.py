@@ -25,9 +25,10 @@ class Box:
         """Points in the coordinates that surrogates use, in which the box is [-½, ½]ᵈ."""
         return (x - (self.lower + self.upper) / 2) / self.width
 
-    def spread(self, count: int) -> np.ndarray:
-        """Points that fill the box evenly."""
+    def spread(self, count: int, overhang: float = 0.0) -> np.ndarray:
+        """Points that fill the box evenly, but for the share `overhang` on each face."""
         unit = quasi_uniform(count, len(self.names), np.random.default_rng(0))
+        unit = np.clip((unit - overhang) / (1 - 2 * overhang), 0, 1)
         return self.lower + unit * (self.upper - self.lower)
 
     def uniform(self) -> dict[str, Any]:

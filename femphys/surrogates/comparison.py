@@ -1,20 +1,22 @@
 """Choosing among surrogates by how well they predict groups of measurements left out."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from scipy import special
 from scipy.sparse import coo_array, csgraph
 
-from femphys.core.errors import InputError
+from femphys.core.errors import InputError, Untrustworthy
 from femphys.core.estimate import Estimate
 from femphys.plots.blocks import Table
 from femphys.surrogates.columns import column
 from femphys.surrogates.experiments import FEWEST_ROWS, Experiments, Learner, Recipe
-from femphys.surrogates.gaussian_process import GaussianProcess
+from femphys.surrogates.process import GaussianProcess
 from femphys.surrogates.surrogate import Surrogate
+
+_LEAST_COVERAGE = 0.9
 
 
 @dataclass(frozen=True)
@@ -57,7 +59,10 @@ class Comparison:
             "chosen only if it beats every Gaussian process by more than chance."
         )
         if constraints:
-            caption += " A violation is the mean by which a constraint is missed, in their order."
+            caption += (
+                " A violation is the mean by which a constraint is missed, in their order. Only a "
+                "surrogate that meets them all can be chosen."
+            )
         return Table(["surrogate", "held-out RMSE", "coverage", *violations], rows, caption)
 
     def summary(self) -> dict[str, Any]:
@@ -84,19 +89,26 @@ def compare_surrogates(
     `hold_out` is a column, or a label for each row, such as its date. Rows with the same label are
     held out together, and so are rows with the same inputs.
 
-    The choice has the least continuous ranked probability score, which weighs both the error and
-    the honesty of the intervals. But a network must beat the best process by more than chance,
-    because the process's intervals for Sobol' indices are the more reliable.
+    Of those that meet the constraints, the choice has the least continuous ranked probability
+    score, which weighs both the error and the honesty of the intervals. But a network must beat the
+    best process by more than chance. Intervals that held too few measurements are stretched.
     """
     labels, fold = deal_folds(experiments, hold_out, folds, seed)
-    scores, losses = {}, {}
-    for recipe in experiments.recipes(learners):
+    recipes, scores, losses = experiments.recipes(learners), {}, {}
+    experiments.refuse_contradiction()
+    for recipe in recipes:
         mean, std = _held_out(experiments, recipe, fold, seed)
         errors, surrogate = mean - experiments.y, experiments.fit_recipe(recipe, seed=seed)
-        coverage = float(np.mean(np.abs(errors) <= special.ndtri(0.975) * std))
+        misses = np.abs(errors) / (special.ndtri(0.975) * std + 1e-300)
+        coverage = float(np.mean(misses <= 1))
+        if coverage < _LEAST_COVERAGE:
+            surrogate = replace(surrogate, stretch=float(np.quantile(misses, 0.95)))
         violations = experiments.violations(surrogate)
         scores[recipe.name] = Score(rmse(errors, labels), coverage, violations, mean, surrogate)
-        losses[recipe] = np.bincount(labels, _ranked_probability_scores(errors, std))
+        if recipe.penalty == bool(experiments.checks) and not experiments.missed(surrogate):
+            losses[recipe] = np.bincount(labels, _ranked_probability_scores(errors, std))
+    if not losses:
+        raise Untrustworthy(experiments.missed(surrogate))
     return Comparison(scores, _choice(losses).name, len(set(labels)), len(set(fold)))
 
 

@@ -1,7 +1,8 @@
 """Laws that a surrogate should obey, at check points that need no measurement."""
 
+import functools
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -10,7 +11,8 @@ from femphys.core.errors import InputError, unknown_name
 from femphys.surrogates.box import Box
 from femphys.surrogates.columns import TableLike, matrix
 
-_DEFAULT_POINTS = 512
+_POINTS_PER_INPUT, _MOST_POINTS = 256, 4096
+_NEWTON_STEPS = 10
 
 
 @dataclass(frozen=True)
@@ -19,7 +21,7 @@ class Constraint:
 
     `at` is a table of check points, by default spread over the inputs' range, or a list of tables
     of one length. `function` takes the output at each table, and then any inputs by name (those of
-    the first table). It returns F, elementwise. `weight` multiplies this constraint's cost.
+    the first table). It returns F, elementwise. `weight` multiplies its cost in a penalty.
     """
 
     function: Callable[..., np.ndarray]
@@ -31,10 +33,21 @@ class Constraint:
         if not callable(self.function) or not 0 <= self.weight < np.inf:
             raise InputError("A constraint needs a function, and a weight of 0 or more.")
 
+    @property
+    def range(self) -> tuple[float, float]:
+        """The bounds on the output that hold everywhere, and not only at the check points."""
+        return -np.inf, np.inf
+
+    def sides(self) -> list[Callable[..., np.ndarray]]:
+        """Functions that must all be at most 0, and that are linear if the law is."""
+        opposite = [lambda *outputs, **inputs: -self.function(*outputs, **inputs)]
+        return [self.function, *opposite * self.equal]
+
     def points(self, box: Box) -> np.ndarray:
         """The check points, of shape (tables, checks, inputs)."""
         if self.at is None:
-            return box.spread(_DEFAULT_POINTS)[None]
+            count = min(_POINTS_PER_INPUT * len(box.names), _MOST_POINTS)
+            return box.spread(count, overhang=0.08)[None]  # surrogates stray most at the faces
         tables = self.at if isinstance(self.at, list | tuple) else [self.at]
         points = [matrix(table, box.names, "check points") for table in tables]
         if len(set(map(len, points))) != 1:
@@ -48,7 +61,7 @@ def bounded(
     """lower ≤ output ≤ upper."""
     if not lower < upper or (np.isinf(lower) and np.isinf(upper)):
         raise InputError(f"Give a lower bound, an upper one above it, or both: {lower}, {upper}.")
-    return Constraint(lambda y: np.maximum(lower - y, y - upper), at, weight=weight)
+    return _Bounds(lambda y: np.maximum(lower - y, y - upper), at, False, weight, lower, upper)
 
 
 def increasing(name: str, *, at: TableLike = None, weight: float = 1.0) -> Constraint:
@@ -62,8 +75,22 @@ def decreasing(name: str, *, at: TableLike = None, weight: float = 1.0) -> Const
 
 
 @dataclass(frozen=True)
+class _Bounds(Constraint):
+    lower: float = -np.inf
+    upper: float = np.inf
+
+    @property
+    def range(self) -> tuple[float, float]:
+        return (self.lower, self.upper) if self.at is None else super().range
+
+    def sides(self) -> list[Callable[..., np.ndarray]]:
+        sides = {self.lower: lambda y: self.lower - y, self.upper: lambda y: y - self.upper}
+        return [side for bound, side in sides.items() if np.isfinite(bound)]
+
+
+@dataclass(frozen=True)
 class _Step(Constraint):
-    """Compares the ends of a step, a tenth of one input's range long, around each check point."""
+    """Compares the ends of a step around each check point: in turn 10% and 2% of an input."""
 
     along: str = ""
 
@@ -72,9 +99,9 @@ class _Step(Constraint):
             raise unknown_name("input", self.along, box.names)
         axis = box.names.index(self.along)
         ends = np.repeat(super().points(box)[:1], 2, axis=0)
-        step = 0.1 * box.width[axis]
-        start = ends[0, :, axis] - 0.1 * (ends[0, :, axis] - box.lower[axis])  # stays in the box
-        ends[:, :, axis] = start, start + step
+        share = np.resize([0.1, 0.02], ends.shape[1])
+        start = ends[0, :, axis] - share * (ends[0, :, axis] - box.lower[axis])  # stays in the box
+        ends[:, :, axis] = start, start + share * box.width[axis]
         return ends
 
 
@@ -92,6 +119,10 @@ class Checks:
     def __len__(self) -> int:
         return self.points.shape[1]
 
+    @property
+    def all_points(self) -> np.ndarray:
+        return self.points.reshape(-1, self.points.shape[-1])
+
     def take(self, rows: np.ndarray) -> "Checks":
         inputs = {name: values[rows] for name, values in self.inputs.items()}
         points, baseline = self.points[:, rows], self.baseline[:, rows]
@@ -103,18 +134,43 @@ class Checks:
     def on_top_of(self, function: Callable[[np.ndarray], np.ndarray]) -> "Checks":
         return replace(self, baseline=np.array([function(points) for points in self.points]))
 
-    def weight(self, given: float | None, per_spread: float) -> float:
-        """λ: as given, or else `per_spread` for a violation as large as the outputs' spread."""
-        unit = per_spread / (self.slope * self.spread) if given is None else given
-        return self.constraint.weight * unit
+    def weight(self, given: float | None) -> float:
+        """λ: as given, or else such that a violation costs as much as a misfit of the same size."""
+        return self.constraint.weight * (1 / self.slope if given is None else given)
 
-    def residual(self, outputs: np.ndarray) -> np.ndarray:
+    def residual(
+        self, outputs: np.ndarray, side: Callable[..., np.ndarray] | None = None
+    ) -> np.ndarray:
         sums = map(np.add, outputs, self.baseline)
-        return np.asarray(self.constraint.function(*sums, **self.inputs), dtype=float)
+        return np.asarray((side or self.constraint.function)(*sums, **self.inputs), dtype=float)
+
+    @property
+    def unit(self) -> float:
+        """The change of F that goes with a change of an output by the outputs' spread."""
+        return self.slope * self.spread
+
+    def tangents(self, outputs: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Each of the constraint's sides as Σ slopes · outputs ≤ limits, measured in `unit`.
+
+        A tangent touches where the side is 0, if Newton's method gets there from `outputs`.
+        """
+        for side in self.constraint.sides():
+            function, roots = functools.partial(self.residual, side=side), outputs
+            with np.errstate(all="ignore"):
+                for _ in range(_NEWTON_STEPS):
+                    slopes = self._differences(function, roots)
+                    steps = slopes * function(roots) / np.sum(slopes**2, axis=0)
+                    roots = roots - np.clip(steps, -self.spread, self.spread)
+                at = np.where(np.abs(function(roots)) < 1e-6 * self.unit, roots, outputs)
+            slopes = self._differences(function, at) / self.unit
+            yield slopes, np.sum(slopes * at, axis=0) - function(at) / self.unit
 
     def violation(self, outputs: np.ndarray) -> np.ndarray:
         residual = self.residual(outputs)
         return np.abs(residual) if self.constraint.equal else np.maximum(residual, 0.0)
+
+    def violation_of(self, function: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+        return self.violation(np.array([function(points) for points in self.points]))
 
     def gradient(self, outputs: np.ndarray) -> np.ndarray:
         """The derivative of each check's violation by each of its outputs."""

@@ -1,5 +1,6 @@
 """Fitting a surrogate to measurements, with or without constraints and simulator runs."""
 
+import functools
 import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -7,21 +8,23 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from femphys.core.errors import InputError, unknown_name
+from femphys.core.errors import InputError, Untrustworthy, unknown_name
 from femphys.core.model import Model
 from femphys.core.prior import Prior, PriorLike
 from femphys.runs import RunOptions, Runs
 from femphys.surrogates.box import Box
 from femphys.surrogates.columns import TableLike, matrix, opened
 from femphys.surrogates.constraints import Constraint, checks_of
-from femphys.surrogates.gaussian_process import GaussianProcess
 from femphys.surrogates.network import Network
-from femphys.surrogates.surrogate import Surrogate
+from femphys.surrogates.process import FittedProcess, GaussianProcess
+from femphys.surrogates.projection import TOLERANCE, Projection
+from femphys.surrogates.surrogate import Evidence, Surrogate, mean_of
 
 Learner = GaussianProcess | Network
 Inputs = Sequence[str] | PriorLike
 FEWEST_ROWS = 3
 MOST_INPUTS = 100
+_NOTICEABLE = 0.1  # of the outputs' spread
 
 
 @dataclass(frozen=True)
@@ -129,32 +132,82 @@ class Experiments:
         return [Recipe(learner, penalty, simulator) for learner, simulator, penalty in choices]
 
     def fit(self, learner: Learner | None = None, *, seed: int = 0) -> Surrogate:
-        """A surrogate that uses all the physics given. By default it is a Gaussian process."""
-        return self.fit_recipe(self.recipes([learner or GaussianProcess()])[-1], seed=seed)
+        """A surrogate that uses all the physics given. By default it is a Gaussian process.
+
+        Its mean and its draws meet the constraints. If they cannot, it raises and says why.
+        """
+        recipe = self.recipes([learner or GaussianProcess()])[-1]
+        self.refuse_contradiction()
+        surrogate = self.fit_recipe(recipe, seed=seed)
+        if fault := self.missed(surrogate):
+            raise Untrustworthy(fault)
+        return surrogate
 
     def fit_recipe(self, recipe: Recipe, rows: Any = slice(None), seed: int = 0) -> Surrogate:
         """The surrogate of one recipe, from some rows of the measurements."""
         learner, key = recipe.learner, (recipe.learner, seed)
-        if recipe.simulator and self.simulated is not None and key not in self._pretrained:
-            points, y = self.box.scaled(self.simulated[:, :-1]), self.simulated[:, -1]
-            self._pretrained[key] = learner.pretrain(points, y, np.random.default_rng([seed, 1]))
-        parts = learner.fit(
-            self.box.scaled(self.x[rows]),
-            self.y[rows],
-            np.random.default_rng(seed),
-            self.checks if recipe.penalty else (),
-            self._pretrained[key] if recipe.simulator else None,
+        points, y = self.box.scaled(self.x[rows]), self.y[rows]
+        runs = np.empty((0, points.shape[1] + 1))
+        if recipe.simulator and self.simulated is not None:
+            runs = np.c_[self.box.scaled(self.simulated[:, :-1]), self.simulated[:, -1]]
+            if key not in self._pretrained:
+                rng = np.random.default_rng([seed, 1])
+                self._pretrained[key] = learner.pretrain(runs[:, :-1], runs[:, -1], rng)
+        checks = self.checks if recipe.penalty else []
+        pretrained = self._pretrained[key] if recipe.simulator else None
+        parts = learner.fit(points, y, np.random.default_rng(seed), checks, pretrained)
+        projection = None
+        if checks:
+            plain = self._plain if len(y) == len(self) else FittedProcess.sketch(points, y)
+            projection = Projection.of(mean_of(parts), checks, plain)
+        return Surrogate(
+            recipe.name,
+            self.output,
+            self.box,
+            parts,
+            self.x[rows],
+            self.prior,
+            self.notes if recipe.simulator else (),
+            projection,
+            Evidence(np.c_[points, y], runs) if learner.is_overconfident(len(y)) else None,
         )
-        notes = self.notes if recipe.simulator else ()
-        return Surrogate(recipe.name, self.output, self.box, parts, self.x[rows], self.prior, notes)
+
+    @functools.cached_property
+    def _plain(self) -> FittedProcess:
+        return FittedProcess.sketch(self.box.scaled(self.x), self.y)
+
+    def refuse_contradiction(self) -> None:
+        """Raise if the constraints pull a plain fit further than its own errors explain."""
+        if not self.checks:
+            return
+        plain, count = self._plain, len(self._plain.y)
+        moved = Projection.of(plain.mean, self.checks, plain).mean(plain.mean)
+        shift = np.sqrt(np.mean((moved(plain.points) - plain.mean(plain.points)) ** 2))
+        # The fit may be off by itself, and few measurements cannot show that it is not.
+        doubt = max(plain.left_out_error, plain.scale / np.sqrt(count))
+        if shift > max(doubt * 4 / np.sqrt(count), doubt * 0.75, _NOTICEABLE * plain.scale):
+            misses = [check.violation_of(plain.mean).mean() / check.unit for check in self.checks]
+            raise InputError(
+                f"The measurements contradict constraint {np.argmax(misses) + 1}. To meet it, a "
+                f"fit must leave them by {shift:.2g} (RMS), and all of {self.output!r} varies by "
+                f"{plain.scale:.2g}. Check its direction and its unit, or remove it."
+            )
+
+    def missed(self, surrogate: Surrogate) -> str:
+        """Which constraint its mean misses at some check point, in words; or nothing."""
+        for number, check in enumerate(self.checks, start=1):
+            miss = check.violation_of(surrogate.scaled_mean).max()
+            if not miss <= 10 * TOLERANCE * check.unit:
+                return (
+                    "No smooth function near the measurements was found that meets constraint "
+                    f"{number}: the nearest misses it by {miss:.2g}. Do the constraints "
+                    "contradict each other?"
+                )
+        return ""
 
     def violations(self, surrogate: Surrogate) -> list[float]:
         """Each constraint's cost on the surrogate's mean, in the constraint's own units."""
-
-        def mean(points: np.ndarray) -> np.ndarray:
-            return np.sum([part.mean(points) for part in surrogate.parts], axis=0)
-
-        return [float(c.violation(np.array([*map(mean, c.points)])).mean()) for c in self.checks]
+        return [float(check.violation_of(surrogate.scaled_mean).mean()) for check in self.checks]
 
 
 def _names(inputs: Any) -> tuple[str, ...]:

@@ -13,12 +13,14 @@ from scipy import stats
 from femphys.core.distributions import Marginal
 from femphys.core.errors import InputError
 from femphys.surrogates.box import Box
-from femphys.surrogates.gaussian_process import FittedProcess
 from femphys.surrogates.network import FittedNetwork
-from femphys.surrogates.surrogate import Surrogate
+from femphys.surrogates.process import FittedProcess
+from femphys.surrogates.projection import Projection
+from femphys.surrogates.surrogate import Evidence, Surrogate
 
-_FORMAT, _VERSION = "femphys surrogate", 1
+_FORMAT, _VERSION = "femphys surrogate", 2
 _KINDS: dict[str, Any] = {"process": FittedProcess, "network": FittedNetwork}
+_OPTIONAL: dict[str, Any] = {"projection": Projection, "evidence": Evidence}
 
 
 def save_surrogate(surrogate: Surrogate, path: Path) -> None:
@@ -29,13 +31,18 @@ def save_surrogate(surrogate: Surrogate, path: Path) -> None:
         "output": surrogate.output,
         "inputs": surrogate.inputs,
         "notes": surrogate.notes,
+        "stretch": surrogate.stretch,
         "parts": [n for part in surrogate.parts for n in _KINDS if isinstance(part, _KINDS[n])],
         "prior": surrogate.prior and {n: _plain(surrogate.prior.get(n)) for n in surrogate.inputs},
     }
+    pieces = [
+        *enumerate(surrogate.parts),
+        *((name, getattr(surrogate, name)) for name in _OPTIONAL),
+    ]
     arrays: dict[str, Any] = {
-        f"{at}.{field.name}": getattr(part, field.name)
-        for at, part in enumerate(surrogate.parts)
-        for field in dataclasses.fields(part)
+        f"{key}.{field.name}": getattr(piece, field.name)
+        for key, piece in pieces
+        for field in (dataclasses.fields(piece) if piece else ())
     }
     box, content = surrogate.box, io.BytesIO()
     arrays |= {"lower": box.lower, "upper": box.upper, "points": surrogate.x}
@@ -65,14 +72,21 @@ def load_surrogate(path: str | Path) -> Surrogate:
 
 
 def _assembled(header: dict[str, Any], arrays: dict[str, np.ndarray]) -> Surrogate:
-    parts = tuple(
-        kind(*(arrays[f"{at}.{field.name}"][()] for field in dataclasses.fields(kind)))
-        for at, kind in enumerate(_KINDS[name] for name in header["parts"])
+    def piece(key: object, kind: Any) -> Any:
+        return kind(*(arrays[f"{key}.{field.name}"][()] for field in dataclasses.fields(kind)))
+
+    saved = {name.partition(".")[0] for name in arrays}
+    return Surrogate(
+        header["description"],
+        header["output"],
+        Box(tuple(header["inputs"]), arrays["lower"], arrays["upper"]),
+        tuple(piece(at, _KINDS[name]) for at, name in enumerate(header["parts"])),
+        arrays["points"],
+        header["prior"] and {name: _frozen(entry) for name, entry in header["prior"].items()},
+        tuple(header["notes"]),
+        stretch=header.get("stretch", 1.0),
+        **{name: piece(name, kind) for name, kind in _OPTIONAL.items() if name in saved},
     )
-    prior = header["prior"] and {name: _frozen(entry) for name, entry in header["prior"].items()}
-    box = Box(tuple(header["inputs"]), arrays["lower"], arrays["upper"])
-    description, output, notes = header["description"], header["output"], tuple(header["notes"])
-    return Surrogate(description, output, box, parts, arrays["points"], prior, notes)
 
 
 def _plain(distribution: Any) -> dict[str, Any] | None:

@@ -1,22 +1,40 @@
 """A fitted surrogate: a model like any other, which also knows how unsure it is."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+import functools
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
-from scipy import special
 
 from femphys.core.errors import InputError
 from femphys.core.estimate import Estimate
 from femphys.core.model import Model, vectorised
 from femphys.surrogates.box import Box
-from femphys.surrogates.gaussian_process import FittedProcess
 from femphys.surrogates.network import FittedNetwork
+from femphys.surrogates.process import FittedProcess, GaussianProcess
+from femphys.surrogates.projection import Function, Projection
 
-Function = Callable[[np.ndarray], np.ndarray]
 MOST_DRAWS = 100_000
+# Deviations in a 95% interval. Real functions are rougher than a surrogate assumes, and the 1.96 of
+# a normal distribution holds them only 88 times in 100.
+DEVIATIONS = 3.0
+_ROWS_FOR_OPINION, _RUNS_FOR_OPINION = 1000, 256
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """Measurements and simulator runs: rows of scaled inputs, each followed by its output."""
+
+    measured: np.ndarray
+    simulated: np.ndarray
+
+    def fit_default(self) -> tuple[FittedProcess, ...]:
+        learner, rng = GaussianProcess(), np.random.default_rng(0)
+        rows = rng.permutation(self.measured)[:_ROWS_FOR_OPINION]
+        runs = rng.permutation(self.simulated)[:_RUNS_FOR_OPINION]
+        pretrained = learner.pretrain(runs[:, :-1], runs[:, -1], rng) if len(runs) else None
+        return learner.fit(rows[:, :-1], rows[:, -1], rng, pretrained=pretrained)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -25,6 +43,10 @@ class Surrogate:
 
     `x` holds the inputs of the measurements. `prior` holds the inputs' distributions, if they
     were given, with None for one that could not be saved.
+
+    projection: moves the sum, and each draw, onto the constraints.
+    evidence: what the parts were fitted to, if their own intervals cannot be trusted.
+    stretch: by how much cross-validation has found its intervals too narrow.
     """
 
     description: str
@@ -34,6 +56,9 @@ class Surrogate:
     x: np.ndarray
     prior: dict[Any, Any] | None = None
     notes: tuple[str, ...] = ()
+    projection: Projection | None = None
+    evidence: Evidence | None = None
+    stretch: float = 1.0
 
     vectorised: ClassVar[bool] = True
 
@@ -46,13 +71,26 @@ class Surrogate:
         """The scatter of a measurement about the function."""
         return float(np.sqrt(self.parts[-1].noise_variance))
 
+    @functools.cached_property
+    def second_opinion(self) -> "Surrogate | None":
+        """The default process of the same `evidence`. Intervals are widened to include its own."""
+        if self.evidence is None:
+            return None
+        parts = self.evidence.fit_default()
+        projection = self.projection and self.projection.for_mean(mean_of(parts))
+        return replace(self, parts=parts, projection=projection, evidence=None, stretch=1.0)
+
     def __call__(self, /, **inputs: Any) -> dict[str, np.ndarray]:
         return {self.output: self._at(inputs, self.mean)}
 
     def predict(self, /, **inputs: Any) -> Estimate:
         """The function's value, and the half-width of its 95% interval. Noise is not in it."""
-        std = np.sqrt(self._at(inputs, self.variance))
-        return Estimate(self._at(inputs, self.mean), special.ndtri(0.975) * std)
+        value, std = self._at(inputs, self.mean), np.sqrt(self._at(inputs, self.variance))
+        error = self.stretch * DEVIATIONS * std
+        if self.second_opinion:
+            other = self.second_opinion.predict(**inputs)
+            error = np.maximum(error, np.abs(other.value - value) + other.error)
+        return Estimate(value, error)
 
     def draw(self, count: int | None = None, seed: int = 0) -> Model:
         """One whole plausible function, as a model; or `count` of them, along the last axis."""
@@ -72,7 +110,11 @@ class Surrogate:
 
     def mean(self, x: np.ndarray) -> np.ndarray:
         """At points with a column for each of `inputs`, as are `variance` and `functions`."""
-        return np.sum([part.mean(self.box.scaled(x)) for part in self.parts], axis=0)
+        return self.scaled_mean(self.box.scaled(x))
+
+    def scaled_mean(self, points: np.ndarray) -> np.ndarray:
+        mean = mean_of(self.parts)
+        return (self.projection.mean(mean) if self.projection else mean)(points)
 
     def variance(self, x: np.ndarray) -> np.ndarray:
         return np.sum([part.variance(self.box.scaled(x)) for part in self.parts], axis=0)
@@ -83,11 +125,11 @@ class Surrogate:
             raise InputError(f"The number of draws must be 1 to {MOST_DRAWS:,}, not {count!r}.")
         first, *others = (part.draw(count, rng, rough) for part in self.parts)
 
-        def total(x: np.ndarray) -> np.ndarray:
-            scaled = self.box.scaled(x)
-            return sum((other(scaled) for other in others), first(scaled))
+        def total(points: np.ndarray) -> np.ndarray:
+            return sum((other(points) for other in others), first(points))
 
-        return total
+        drawn = self.projection.draws(total) if self.projection else total
+        return lambda x: drawn(self.box.scaled(x))
 
     def _at(self, inputs: dict[str, Any], function: Function) -> np.ndarray:
         self.box.check_names(inputs)
@@ -101,3 +143,7 @@ class Surrogate:
             f"measurements with noise {self.noise_std:.2g}. Inputs: {', '.join(self.inputs)}."
         )
         return "\n".join([head, *self.notes])
+
+
+def mean_of(parts: tuple[FittedProcess | FittedNetwork, ...]) -> Function:
+    return lambda points: np.sum([part.mean(points) for part in parts], axis=0)

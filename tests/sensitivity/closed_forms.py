@@ -64,19 +64,29 @@ def waves(sizes=(0.8, 0.4)):
     return product(lambda i, x: 1 + sizes[i] * np.sin(2 * np.pi * x), stats.uniform(), ratios)
 
 
-def coverage(case, count, seeds, learner=None):
-    """How often 95% intervals hold the truth, from `count` random measurements with 10% noise."""
+def coverage(case, count, seeds, learner=None, **physics):
+    """How often 95% intervals hold the truth, from `count` random measurements with 10% noise.
+
+    It gives the share for the Sobol' indices, and the share for predictions at random points.
+    """
     model, prior, first, total = case
-    held = []
+    truths, held = np.r_[first, total], []
     for seed in seeds:
         rng = np.random.default_rng(seed)
-        x = {name: marginal.rvs(count, random_state=rng) for name, marginal in prior.items()}
+        x, elsewhere = (
+            {name: marginal.rvs(size, random_state=rng) for name, marginal in prior.items()}
+            for size in (count, 200)
+        )
         y = model(**x)["y"]
-        y += 0.1 * y.std() * rng.standard_normal(count)
-        surrogate = Experiments(x | {"y": y}, "y", prior).fit(learner, seed=seed)
-        indices = sobol_distribution(surrogate, seed=seed)
+        y += 0.1 * (y.std() or 1) * rng.standard_normal(count)
+        surrogate = Experiments(x | {"y": y}, "y", prior, **physics).fit(learner, seed=seed)
+        indices, predicted = (
+            sobol_distribution(surrogate, seed=seed),
+            surrogate.predict(**elsewhere),
+        )
         low, high = np.transpose(
             [i.interval() for i in [*indices.first.values(), *indices.total.values()]]
         )
-        held.append((low <= np.r_[first, total]) & (np.r_[first, total] <= high))
-    return np.mean(held)
+        near = np.abs(predicted.value - model(**elsewhere)["y"]) <= predicted.error
+        held.append([np.mean((low <= truths) & (truths <= high)), near.mean()])
+    return np.mean(held, axis=0)

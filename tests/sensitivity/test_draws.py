@@ -8,13 +8,21 @@ from surrogates.published import PRIOR, columns
 
 import femphys as fp
 from femphys.sensitivity import sobol_distribution
-from femphys.surrogates import Experiments
+from femphys.surrogates import Experiments, GaussianProcess, Network
 
 
 def test_the_default_surrogates_intervals_cover_the_truth():
     cases = [exponential(), waves(), g_function((0, 1))]
     held = [coverage(case, count, range(100, 106)) for case in cases for count in (6, 12, 30)]
-    assert np.mean(held) >= 0.9
+    assert np.all(np.mean(held, axis=0) >= 0.95)
+
+
+@pytest.mark.parametrize(
+    "learner", [GaussianProcess(hyperparameters="likeliest"), Network(members=1, steps=300)]
+)
+def test_so_do_those_of_overconfident_learners(learner):
+    held = [coverage(case, 8, range(100, 104), learner) for case in (exponential(), waves())]
+    assert np.all(np.mean(held, axis=0) >= 0.95)
 
 
 def test_printing_has_the_published_indices():

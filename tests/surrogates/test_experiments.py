@@ -1,6 +1,7 @@
 """Truths here are formulas; the printing values are from tests/reference/sensitivity.json."""
 
 import pickle
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -56,37 +57,78 @@ def test_a_biased_simulator_halves_the_error_at_5_to_10_experiments(learner):
     below(what, helped / plain, 0.5)
 
 
-@pytest.mark.parametrize(
-    "constraint",
-    [
-        bounded(upper=1),
-        decreasing("b"),
-        Constraint(
-            lambda y, b: y - b, at={"a": np.zeros(9), "b": np.linspace(0, 1, 9)}, equal=True
-        ),
-        Constraint(
-            lambda low, high: high - low - 1, at=[{"a": [0], "b": [1]}, {"a": [1], "b": [1]}]
-        ),
-    ],
-    ids=["bound", "monotone", "equality", "pairs"],
-)
-def test_a_network_obeys_a_constraint_that_the_data_break(constraint):
-    experiments = Experiments(measured(10), "y", UNIT, constraints=[constraint])
-    recipes = experiments.recipes([Network(members=2, steps=600, penalty_weight=10)])
-    (plain,), (bound,) = (experiments.violations(experiments.fit_recipe(r)) for r in recipes)
-    assert bound < plain / 5
+GRID = dict(zip("ab", np.mgrid[0:1:41j, 0:1:21j], strict=True))
+EDGE = {"a": np.zeros(21), "b": np.linspace(0, 1, 21)}
+LAWS = {  # all true, each with how far values on GRID break it
+    "bound": (bounded(-1, 3), lambda y: np.abs(y - 1) - 2),
+    "monotone": (increasing("a"), lambda y: y[:-1] - y[1:]),
+    "equality": (Constraint(lambda y: y - truth(0, 0), EDGE, True), lambda y: y[0] - truth(0, 0)),
+    "nonlinear": (
+        Constraint(lambda y, a: np.exp(y - 4 * a) - 1),
+        lambda y: y - 4 * GRID["a"][..., None],
+    ),
+}
 
 
-def test_true_constraints_lower_a_networks_error_at_5_to_10_experiments():
+@LEARNERS
+@pytest.mark.parametrize("law", LAWS)
+def test_mean_and_draws_meet_a_constraint_also_once_saved(learner, law, tmp_path):
+    """On a grid of other points than the check points, to 2% of the output's range of 4."""
+    constraint, excess = LAWS[law]
+    plain = Experiments(measured(7), "y", UNIT).fit(learner)
+    Experiments(measured(7), "y", UNIT, constraints=[constraint]).fit(learner).save(tmp_path / "s")
+    free, bound = (
+        excess(np.dstack([each(**GRID)["y"], each.draw(20)(**GRID)["y"]])).max()
+        for each in (plain, load_surrogate(tmp_path / "s"))
+    )
+    assert bound < min(0.08, free / 3) or max(bound, free) <= 1e-3
+
+
+def test_the_comparison_chooses_only_what_meets_the_constraints():
+    experiments = Experiments(measured(30), "y", UNIT, constraints=[bounded(upper=2)])
+    comparison = compare_surrogates(experiments, [GaussianProcess()], folds=3)
+    plain, bound = comparison.scores.values()
+    assert plain.rmse.value < bound.rmse.value
+    assert comparison.choice == "process + penalty"
+    assert comparison.best(**GRID)["y"].max() == 2
+
+
+@pytest.mark.parametrize("analysis", [Experiments.fit, compare_surrogates])
+def test_constraints_that_cannot_hold_are_refused(analysis):
+    with pytest.raises(fp.InputError, match="measurements contradict constraint 2"):
+        analysis(Experiments(measured(15), "y", UNIT, constraints=[bounded(-9), decreasing("a")]))
+    far = {"a": [3.0], "b": [3.0]}
+    laws = [bounded(lower=1, at=far), bounded(upper=0, at=far)]
+    with pytest.raises(fp.Untrustworthy, match="contradict each other"):
+        analysis(Experiments(measured(6), "y", UNIT, constraints=laws))
+
+
+def test_intervals_that_fail_cross_validation_are_stretched():
+    """Each day has an offset of its own, which a fit takes for part of the function."""
+    rng, day = np.random.default_rng(1), np.repeat(np.arange(12), 5)
+    a = (day + 0.1 * rng.random(60)) / 12
+    data = {"a": a, "day": day, "y": a + 0.1 * rng.standard_t(1, 12)[day]}
+    learners = [Network(members=1, steps=300)]
+    comparison = compare_surrogates(Experiments(data, "y", ["a"]), learners, hold_out="day")
+    assert comparison.scores["network"].coverage < 0.9
+    assert comparison.best.stretch > 1
+
+
+@LEARNERS
+def test_true_constraints_lower_the_error_at_5_to_10_experiments(learner):
     edge = {"a": np.zeros(9), "b": np.linspace(0, 1, 9)}
     constraints = [increasing("a"), increasing("b"), Constraint(lambda y: y + 1, edge, equal=True)]
     x, errors = np.random.default_rng(99).random((500, 2)), []
     for count in range(5, 11):
         experiments = Experiments(measured(count, count), "y", UNIT, constraints=constraints)
-        fits = map(experiments.fit_recipe, experiments.recipes([Network()]))
+        fits = map(experiments.fit_recipe, experiments.recipes([learner]))
         errors.append([np.sqrt(np.mean((fit.mean(x) - truth(*x.T)) ** 2)) for fit in fits])
     plain, helped = np.mean(errors, axis=0)
-    below("Error from 5 to 10 experiments, constraints over none", helped / plain, 0.9)
+    below(
+        f"{learner.label.title()}: error from 5 to 10 experiments, constraints over none",
+        helped / plain,
+        0.9,
+    )
 
 
 @LEARNERS
@@ -99,6 +141,15 @@ def test_a_saved_surrogate_is_the_same(tmp_path, learner):
     loaded = load_surrogate(tmp_path / "fit")
     assert loaded.predict(a=0.2, b=0.7) == surrogate.predict(a=0.2, b=0.7)
     assert sobol_distribution(loaded).summary() == sobol_distribution(surrogate).summary()
+
+
+@pytest.mark.parametrize(
+    ("kind", "value"), [("process", 1.59468234588), ("network", 1.58938064274)]
+)
+def test_files_of_the_first_format_open(kind, value):
+    """The values are those that the surrogates gave before they were saved."""
+    stored = Path(__file__).parents[1] / "reference" / "stored" / f"surrogate_{kind}.npz"
+    assert load_surrogate(stored).predict(a=0.2, b=0.7).value == pytest.approx(value)
 
 
 def test_other_files_are_refused(tmp_path):

@@ -10,7 +10,8 @@ from surrogates.published import PRIOR, columns
 import femphys as fp
 from femphys.sensitivity import sobol_distribution
 from femphys.surrogates import Constraint, Experiments, GaussianProcess, bounded, increasing
-from femphys.surrogates.kernel import Likelihood
+from femphys.surrogates.process.kernel import Likelihood
+from femphys.surrogates.surrogate import DEVIATIONS
 
 LIKELIEST = GaussianProcess(hyperparameters="likeliest")
 
@@ -77,9 +78,9 @@ def test_the_penalty_moves_the_optimum(reference):
         surrogate = experiments.fit(replace(LIKELIEST, penalty_weight=weight))
         found = surrogate.parts[0].log_marginal_likelihood
         assert found == pytest.approx(expected["log_marginal_likelihood"][at], abs=0.03)
-        assert experiments.violations(surrogate) == pytest.approx(
-            [expected["penalty"][at]], abs=1e-4
-        )
+        violations = experiments.violations(replace(surrogate, projection=None))
+        assert violations == pytest.approx([expected["penalty"][at]], abs=1e-4)
+        assert experiments.violations(surrogate) == pytest.approx([0], abs=1e-6)
 
 
 def test_errors_on_the_last_nine_rows(reference):
@@ -113,5 +114,5 @@ def test_draws_have_the_posteriors_mean_and_variance():
     points = {"temperature": np.array([220, 240, 212]), "speed": np.array([20, 30, 45])}
     draws = np.hstack([surrogate.draw(500, seed)(**points)["porosity"] for seed in range(8)])
     prediction = surrogate.predict(**points)
-    assert np.all(np.abs(draws.mean(axis=1) - prediction.value) < 0.05 * prediction.error)
-    assert 1.96 * draws.std(axis=1) == pytest.approx(prediction.error, rel=0.1)
+    assert np.all(np.abs(draws.mean(axis=1) - prediction.value) < 0.03 * prediction.error)
+    assert DEVIATIONS * draws.std(axis=1) == pytest.approx(prediction.error, rel=0.1)

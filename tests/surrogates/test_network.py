@@ -9,7 +9,7 @@ from surrogates.published import PRIOR, columns
 
 from femphys.sensitivity import sobol_distribution
 from femphys.surrogates import Experiments, Network
-from femphys.surrogates.backpropagation import Pass
+from femphys.surrogates.network.backpropagation import Pass
 
 
 def test_backpropagation_gives_the_gradient():

@@ -66,6 +66,7 @@ class SurrogateAnalysis(Analysis):
         with at(self.table):
             experiments = self._experiments(study, None)
             experiments.recipes(self._learners())
+            experiments.refuse_contradiction()
             Layout(inputs_of(experiments, self.distribution)[0], self.groups, self.second_order)
             if self.compare:
                 deal_folds(experiments, self._hold_out, self.folds, study.settings.seed)
@@ -111,8 +112,7 @@ class SurrogateAnalysis(Analysis):
         return self.hold_out or ("date" if self.lake else None)
 
     def _learners(self) -> list["Learner"]:
-        from femphys.surrogates.gaussian_process import GaussianProcess
-        from femphys.surrogates.network import Network
+        from femphys.surrogates import GaussianProcess, Network
 
         kinds: dict[str, Learner] = {
             "process": GaussianProcess(**self.process.model_dump(exclude_none=True)),

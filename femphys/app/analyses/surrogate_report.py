@@ -12,8 +12,6 @@ from femphys.plots import sensitivity as plots
 from femphys.plots.blocks import Block, Listing, Picture, Text
 from femphys.sensitivity import IndexDistribution, LearningCurves
 
-_LEAST_COVERAGE = 0.8
-
 
 def findings(result: SurrogateResult, licence: Path | None) -> Findings:
     surrogate, indices, comparison = result.surrogate, result.indices, result.comparison
@@ -46,18 +44,13 @@ def findings(result: SurrogateResult, licence: Path | None) -> Findings:
     terminal = [block for block in indices.blocks() if not getattr(block, "warning", False)]
     if comparison:
         score = comparison.scores[comparison.choice]
-        if any(score.violations) and "penalty" not in comparison.choice:
-            unused = (
-                "The chosen surrogate does not use the constraints, because it predicted held-out "
-                "measurements better without them. With compare = false they are used."
+        if surrogate.stretch > 1:
+            answer.append(
+                Text(
+                    f"Its own intervals held {score.coverage:.0%} of held-out measurements, so "
+                    f"they have been made {surrogate.stretch:.1f} times as wide."
+                )
             )
-            answer.append(Text(unused))
-            terminal.append(Text(unused))
-        if score.coverage < _LEAST_COVERAGE:
-            held = (
-                f"The surrogate's 95% intervals held {score.coverage:.0%} of held-out measurements"
-            )
-            answer.append(Text(f"{held}, so those of its indices are too narrow.", warning=True))
         figure = plots.held_out(result.measured, score.predictions, surrogate.output)
         picture = Picture("surrogate-held-out", figure, "The chosen surrogate in cross-validation.")
         sections["Choosing the surrogate"] = [comparison.table(), picture]

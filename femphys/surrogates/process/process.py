@@ -8,15 +8,17 @@ from typing import ClassVar, Literal
 import numpy as np
 from scipy.linalg import lapack
 
+from femphys.core.chunks import in_chunks
 from femphys.core.errors import InputError
 from femphys.surrogates.constraints import Checks, spread
-from femphys.surrogates.hyperparameters import likeliest, plausible
-from femphys.surrogates.kernel import Likelihood, covariance, kernel
-from femphys.surrogates.paths import Paths, in_chunks
+from femphys.surrogates.process.hyperparameters import climb, likeliest, plausible, typical
+from femphys.surrogates.process.kernel import Likelihood, covariance, kernel
+from femphys.surrogates.process.paths import Paths
 
 MOST_ROWS = 5000
 _MOST_RUNS = 1000
 _MOST_ROWS_TO_AVERAGE = 150
+_MOST_ROWS_TO_SKETCH = 300
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,15 @@ class FittedProcess:
     hyper: np.ndarray
     offset: float
     scale: float
+
+    @classmethod
+    def sketch(cls, points: np.ndarray, y: np.ndarray) -> "FittedProcess":
+        """A quick fit, from one start and a few hundred of the measurements."""
+        some = np.random.default_rng(0).permutation(len(y))[:_MOST_ROWS_TO_SKETCH]
+        offset, scale = float(y.mean()), spread(y)
+        likelihood = Likelihood(points[some], (y[some] - offset) / scale)
+        hyper = climb(likelihood, typical(points.shape[1])).x
+        return cls(likelihood.points, likelihood.y, hyper[None], offset, scale)
 
     @functools.cached_property
     def _whitening(self) -> np.ndarray:
@@ -50,6 +61,12 @@ class FittedProcess:
     @property
     def noise_variance(self) -> float:
         return float(self.scale**2 * np.exp(self.hyper[:, -1]).mean())
+
+    @property
+    def left_out_error(self) -> float:
+        """The RMS error of each measurement's prediction from all others."""
+        misses = self._weights[..., 0] / np.sum(self._whitening**2, axis=1)
+        return float(self.scale * np.sqrt(np.mean(misses**2)))
 
     def mean(self, points: np.ndarray) -> np.ndarray:
         def of(chunk: np.ndarray) -> np.ndarray:
@@ -78,9 +95,10 @@ class GaussianProcess:
 
     update: how simulator runs enter. "discrepancy" adds a process of the measurements' departure
         to a process of the runs. "warm_start" keeps only the runs' hyperparameters, as a start.
-    hyperparameters: "average" mixes the plausible ones, which intervals need to be honest with up
-        to 150 measurements. With more, or with "likeliest", it takes the likeliest.
-    penalty_weight: λ in log likelihood - λ penalty, in the constraints' units.
+    hyperparameters: "average" mixes the plausible ones. With "likeliest", or with more than 150
+        measurements, it takes the likeliest.
+    penalty_weight: λ in log likelihood - λ penalty, in the constraints' units. It draws the
+        hyperparameters toward the constraints, which are met in any case.
     """
 
     update: Literal["discrepancy", "warm_start"] = "discrepancy"
@@ -97,6 +115,9 @@ class GaussianProcess:
             raise InputError(f"`hyperparameters` is 'average' or 'likeliest', not {given!r}.")
         if not 0 <= (self.penalty_weight or 0) < np.inf:
             raise InputError("`penalty_weight` must be 0 or more.")
+
+    def is_overconfident(self, rows: int) -> bool:
+        return self.hyperparameters == "likeliest" and rows <= _MOST_ROWS_TO_AVERAGE
 
     def pretrain(
         self, points: np.ndarray, y: np.ndarray, rng: np.random.Generator
@@ -118,12 +139,12 @@ class GaussianProcess:
                 f"A Gaussian process takes at most {MOST_ROWS:,} measurements, not {len(y):,}. "
                 "Use some of them, or a Network."
             )
-        checks = [check.at_most(2048) for check in checks]
+        checks = [check.at_most(2048) for check in checks if self.penalty_weight]
         if pretrained is not None and self.update == "discrepancy":
             checks = [check.on_top_of(pretrained.mean) for check in checks]
             return pretrained, *self.fit(points, y - pretrained.mean(points), rng, checks)
         offset, scale = float(y.mean()), spread(y)
-        penalties = [(check.weight(self.penalty_weight, 100), check) for check in checks]
+        penalties = [(check.weight(self.penalty_weight), check) for check in checks]
         likelihood = Likelihood(points, (y - offset) / scale, offset, scale, penalties)
         hyper = likeliest(likelihood, rng, None if pretrained is None else pretrained.hyper[0])
         if self.hyperparameters == "average" and len(y) <= _MOST_ROWS_TO_AVERAGE:

@@ -5,26 +5,15 @@
 g is a draw from the prior, made of random cosines, and ε a draw of the noise.
 """
 
-from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from femphys.surrogates.kernel import exponent_columns, exponent_rows, exponential
+from femphys.core.chunks import in_chunks
+from femphys.surrogates.process.kernel import exponent_columns, exponent_rows, exponential
 
 if TYPE_CHECKING:
-    from femphys.surrogates.gaussian_process import FittedProcess
-
-_NUMBERS_IN_CACHE = 2**18
-
-
-def in_chunks(
-    function: Callable[[np.ndarray], np.ndarray], points: np.ndarray, width: int
-) -> np.ndarray:
-    """`function(points)`, which needs `width` numbers for each point, a few points at a time."""
-    step = max(_NUMBERS_IN_CACHE // width, 64)
-    starts = range(0, max(len(points), 1), step)
-    return np.concatenate([function(points[start : start + step]) for start in starts])
+    from femphys.surrogates.process import FittedProcess
 
 
 class PriorPaths:

@@ -88,7 +88,7 @@ class Likelihood:
         value = -(self.y @ alpha + n * np.log(2 * np.pi)) / 2 - np.log(np.diag(factor)).sum()
         gradient, left = np.zeros_like(hyper), alpha / 2
         for weight, checks in self.penalties:
-            cross = kernel(flat := checks.points.reshape(-1, points.shape[1]), points, hyper)
+            cross = kernel(flat := checks.all_points, points, hyper)
             outputs = self.offset + self.scale * (cross @ alpha).reshape(-1, len(checks))
             value -= weight * checks.violation(outputs).mean()
             pull = checks.gradient(outputs).ravel() * (weight * self.scale / len(checks))

@@ -6,10 +6,10 @@ from typing import ClassVar
 
 import numpy as np
 
+from femphys.core.chunks import in_chunks
 from femphys.core.errors import InputError
-from femphys.surrogates.backpropagation import layers_of, train
 from femphys.surrogates.constraints import Checks, spread
-from femphys.surrogates.paths import in_chunks
+from femphys.surrogates.network.backpropagation import layers_of, train
 
 _DRAWS_FOR_VARIANCE = 400
 
@@ -64,8 +64,8 @@ class Network:
     """ReLU layers of the `hidden` sizes, each followed by dropout, and a linear output.
 
     Adam minimises RMSE + λ penalty for `steps` steps. With simulator runs it first does the same
-    on those. `members` networks from different starts make an ensemble; the intervals of a single
-    one are too narrow. `penalty_weight` is λ, in the units of the output and the constraints.
+    on those. `members` networks from different starts make an ensemble. `penalty_weight` is λ, in
+    the units of the output and the constraints.
     """
 
     hidden: Sequence[int] = (5, 5)
@@ -88,6 +88,10 @@ class Network:
         if not 0 <= (self.penalty_weight or 0) < np.inf:
             raise InputError("`penalty_weight` must be 0 or more.")
         object.__setattr__(self, "hidden", tuple(self.hidden))
+
+    def is_overconfident(self, rows: int) -> bool:
+        """Dropout and a few starts do not span all functions that fit the measurements."""
+        return True
 
     def pretrain(
         self, points: np.ndarray, y: np.ndarray, rng: np.random.Generator
@@ -112,7 +116,7 @@ class Network:
             misfit = np.std(y - network.mean(points)) / network.scale
             rate *= min(0.05 * misfit + misfit**2 / 4, 1)
         scale = network.scale
-        penalties = [(c.weight(self.penalty_weight, c.spread), c) for c in checks]
+        penalties = [(c.weight(self.penalty_weight), c) for c in checks]
         train(network, points, (y - network.offset) / scale, penalties, self.steps, rate, rng)
         return (replace(network, noise_variance=float(np.mean((y - network.mean(points)) ** 2))),)
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 from scipy import optimize
 
-from femphys.surrogates.kernel import Likelihood
+from femphys.surrogates.process.kernel import Likelihood
 
 _STARTS = 8
 _ROWS_FOR_STARTS = 200
@@ -21,10 +21,13 @@ def _bounds(dimension: int) -> tuple[np.ndarray, np.ndarray]:
     return np.log(_each(dimension, 0.05, 1e-3, 1e-6)), np.log(_each(dimension, 100, 1e3, 10))
 
 
-def _prior(dimension: int) -> tuple[np.ndarray, np.ndarray]:
-    """The mean and deviation of broad normal priors. Distances in the box grow like √d."""
-    centre = np.log(_each(dimension, 0.4 * np.sqrt(dimension), 2.0, 0.02))
-    return centre, _each(dimension, 1.0, 1.5, 2.5)
+def typical(dimension: int) -> np.ndarray:
+    """The mean of broad normal priors. Distances in the box grow like √d."""
+    return np.log(_each(dimension, 0.4 * np.sqrt(dimension), 2.0, 0.02))
+
+
+def _widths(dimension: int) -> np.ndarray:
+    return _each(dimension, 1.0, 1.5, 2.5)
 
 
 def _ridge(dimension: int) -> np.ndarray:
@@ -38,22 +41,23 @@ def likeliest(
     """The optimum nearest to `start`, or else the best from several starts."""
     rows, dimension = likelihood.points.shape
     if start is not None:
-        return _climb(likelihood, start).x
-    centre, width = _prior(dimension)
+        return climb(likelihood, start).x
+    centre, width = typical(dimension), _widths(dimension)
     if rows <= _ROWS_FOR_STARTS:
         starts = centre + np.outer(np.linspace(-2, 2, _STARTS), _ridge(dimension))
         starts += 0.4 * width * rng.standard_normal(starts.shape)
-        return min((_climb(likelihood, start) for start in starts), key=lambda end: end.fun).x
+        return min((climb(likelihood, start) for start in starts), key=lambda end: end.fun).x
     some = rng.permutation(rows)[:_ROWS_FOR_STARTS]
     rough = likeliest(Likelihood(likelihood.points[some], likelihood.y[some]), rng)
     # Few rows miss a weak input, and at a very long length scale the slope back is too flat.
     rough[:-2] = np.minimum(rough[:-2], np.log(10))
     plain = replace(likelihood, penalties=())
-    optimum = min((_climb(plain, start) for start in (rough, centre)), key=lambda end: end.fun).x
-    return _climb(likelihood, optimum).x if likelihood.penalties else optimum
+    optimum = min((climb(plain, start) for start in (rough, centre)), key=lambda end: end.fun).x
+    return climb(likelihood, optimum).x if likelihood.penalties else optimum
 
 
-def _climb(likelihood: Likelihood, start: np.ndarray) -> optimize.OptimizeResult:
+def climb(likelihood: Likelihood, start: np.ndarray) -> optimize.OptimizeResult:
+    """To the optimum nearest to `start`."""
     rows, dimension = likelihood.points.shape
 
     def loss(hyper: np.ndarray) -> tuple[float, np.ndarray]:
@@ -70,7 +74,7 @@ def _climb(likelihood: Likelihood, start: np.ndarray) -> optimize.OptimizeResult
 def plausible(likelihood: Likelihood, optimum: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Draws from the posterior: the ends of Metropolis chains, which run side by side."""
     dimension = likelihood.points.shape[1]
-    (lower, upper), (centre, width) = _bounds(dimension), _prior(dimension)
+    (lower, upper), centre, width = _bounds(dimension), typical(dimension), _widths(dimension)
 
     def log_posterior(hyper: np.ndarray) -> np.ndarray:
         allowed = np.clip(hyper, lower, upper)

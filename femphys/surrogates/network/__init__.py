@@ -1,0 +1,5 @@
+"""The dropout network."""
+
+from femphys.surrogates.network.network import FittedNetwork, Network
+
+__all__ = ["FittedNetwork", "Network"]

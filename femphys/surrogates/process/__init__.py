@@ -1,0 +1,5 @@
+"""The Gaussian process."""
+
+from femphys.surrogates.process.process import FittedProcess, GaussianProcess
+
+__all__ = ["FittedProcess", "GaussianProcess"]
