@@ -1,6 +1,8 @@
 """The `femphys` command. Each subcommand imports what it needs, so that --help is instant."""
 
+import atexit
 import contextlib
+import gc
 import sys
 import textwrap
 from pathlib import Path
@@ -10,6 +12,10 @@ import click
 
 import femphys
 from femphys.core.errors import FemphysError
+from femphys.runs.ranks import is_first_rank, world
+from femphys.runs.stop import STOPPED_STATUS, Stopped, stop_on_signals
+
+MISFIT_STATUS = 3
 
 _PATH = click.Path(path_type=Path)
 _OUT = click.option(
@@ -30,8 +36,6 @@ class _Commands(click.Group):
 
 
 def _leave(message: str, status: int) -> None:
-    from femphys.runs.ranks import is_first_rank
-
     if is_first_rank():
         click.echo(message, err=True)
     sys.exit(status)
@@ -44,6 +48,7 @@ def main() -> None:
 
     Start with `femphys example cube DIR`, then `femphys study DIR/cube.toml`.
     """
+    atexit.register(gc.freeze)  # spares searching all libraries for garbage on the way out
 
 
 @main.command()
@@ -56,15 +61,15 @@ def study(file: Path, out: Path | None, check: bool) -> None:
     Finished runs are stored at once, so the same command resumes a study that was stopped.
     `mpirun -n N` in front shares the runs among N ranks.
     """
-    from femphys.runs.ranks import world
-    from femphys.runs.stop import STOPPED_STATUS, Stopped, stop_on_signals
-
     world()
     try:
         with stop_on_signals():
             from femphys.app import commands
 
-            (commands.check_study if check else commands.run_study)(file, out)
+            if check:
+                commands.check_study(file, out)
+            elif not commands.run_study(file, out):
+                _leave("A model check failed: do not rely on these results.", MISFIT_STATUS)
     except Stopped as stop:
         _leave(str(stop), STOPPED_STATUS)
 
@@ -85,9 +90,6 @@ def simulate(file: Path, out: Path | None, settings: tuple[str, ...]) -> None:
     The same command resumes a solve that was stopped, on any number of ranks.
     `mpirun -n N` in front splits the mesh over N ranks.
     """
-    from femphys.runs.ranks import world
-    from femphys.runs.stop import STOPPED_STATUS, Stopped, stop_on_signals
-
     world()
     try:
         from femphys.app.simulate import run_case
@@ -116,7 +118,6 @@ def example(name: str | None, folder: Path | None) -> None:
 def serve(file: Path, host: str, port: int, name: str) -> None:
     """Offer the model of a study file as an UM-Bridge server."""
     from femphys.app.commands import serve_study
-    from femphys.runs.stop import Stopped, stop_on_signals
 
     with contextlib.suppress(Stopped), stop_on_signals():
         serve_study(file, host, port, name)

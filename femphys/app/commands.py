@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import functools
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -15,12 +14,12 @@ from femphys.app.analyses import ANALYSES
 from femphys.app.progress import Progress, in_words
 from femphys.app.study import Study
 from femphys.core.errors import InputError, RunFailed
-from femphys.plots.blocks import Block, Picture, Table, Text, as_text
+from femphys.plots.blocks import Block, Table, Text, as_text
 from femphys.runs import ranks
 
 
-def run_study(file: Path, out: Path | None) -> None:
-    shown = _out_folder(file, out)
+def run_study(file: Path, out: Path | None) -> bool:
+    """Write its results, and return whether the model explains the data."""
     with _opened(file, out) as study, Progress(ranks.is_first_rank()) as progress:
         _require_analyses(study)
         ranks.on_first_rank(lambda: output.prepare(study.out))
@@ -30,7 +29,8 @@ def run_study(file: Path, out: Path | None) -> None:
                 study.results[analysis.table] = analysis.run(study)
         progress.stage("Writing the results")
         printed = ranks.on_first_rank(lambda: _publish(study))
-    _say(printed, f"Report: {shown / 'report.html'}")
+    _say(printed, f"Report: {output.folder_of(file, out) / 'report.html'}")
+    return "posterior" not in study.results or study.results["posterior"].checks.passed
 
 
 def _publish(study: Study) -> str:
@@ -45,13 +45,9 @@ def _publish(study: Study) -> str:
         summary |= found.summary
         files |= found.files
         terminal += found.terminal
-        for block in (block for blocks in found.report.values() for block in blocks):
-            if isinstance(block, Picture):
-                files[block.file_name] = functools.partial(Path.write_bytes, data=block.png)
+        files |= output.pictures(found.report)
     summary["model_runs"] = dataclasses.asdict(study.run_counts)
-    files["report.html"] = functools.partial(
-        Path.write_bytes, data=render(study, findings).encode()
-    )
+    files["report.html"] = render(study, findings).encode()
     output.publish(study.out, summary, files)
     warnings = [text for found in findings for text in found.answer if text.warning]
     notes = [*dict.fromkeys(study.notes)]
@@ -120,13 +116,9 @@ def _opened(file: Path, out: Path | None) -> Iterator[Study]:
     """The study, read and run in its own folder: every path in it or its model starts there."""
     if not file.is_file():
         raise InputError(f"There is no study file {file}.")
-    folder = _out_folder(file, out).resolve()
+    folder = output.folder_of(file, out).resolve()
     with contextlib.chdir(file.parent):
         yield Study(Path(file.name), folder)
-
-
-def _out_folder(file: Path, out: Path | None) -> Path:
-    return out or file.with_name(f"{file.stem}-results")
 
 
 def _require_analyses(study: Study) -> None:

@@ -13,11 +13,21 @@ import numpy as np
 import femphys
 from femphys.core.errors import FemphysError
 from femphys.core.estimate import Estimate
+from femphys.plots.blocks import Block, Picture
 
 SUMMARY = "summary.json"
 SUMMARY_FORMAT = 1
 
-Writers = Mapping[str, Callable[[Path], object]]
+Files = Mapping[str, bytes | Callable[[Path], object]]  # the content, or what writes it
+
+
+def folder_of(file: Path, out: Path | None) -> Path:
+    return out or file.with_name(f"{file.stem}-results")
+
+
+def pictures(sections: Mapping[str, list[Block]]) -> dict[str, bytes]:
+    blocks = (block for section in sections.values() for block in section)
+    return {block.file_name: block.png for block in blocks if isinstance(block, Picture)}
 
 
 def prepare(folder: Path) -> None:
@@ -27,14 +37,17 @@ def prepare(folder: Path) -> None:
         tempfile.TemporaryFile(dir=folder).close()
 
 
-def publish(folder: Path, summary: dict[str, Any], files: Writers) -> None:
+def publish(folder: Path, summary: dict[str, Any], files: Files) -> None:
     """Write the files and the summary, and remove those that only an earlier run wrote."""
     names = [*files, SUMMARY]
     about = {"format": SUMMARY_FORMAT, "femphys": femphys.__version__, "files": names}
     text = json.dumps(_plain(summary | about), indent=2, allow_nan=False)
     with writing(folder), tempfile.TemporaryDirectory(prefix=".writing-", dir=folder) as staging:
-        for name, write in files.items():
-            write(Path(staging, name))
+        for name, content in files.items():
+            if callable(content):
+                content(Path(staging, name))
+            else:
+                Path(staging, name).write_bytes(content)
         Path(staging, SUMMARY).write_text(text + "\n")
         for name in names:
             with Path(staging, name).open("rb") as file:

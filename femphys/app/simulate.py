@@ -1,6 +1,5 @@
 """`femphys simulate`: one solve of a case file. Under mpirun the ranks share the mesh."""
 
-import functools
 import tomllib
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,7 +12,7 @@ from femphys.app import output
 from femphys.app.progress import Progress
 from femphys.core.errors import InputError, RunFailed
 from femphys.models import Case
-from femphys.plots.blocks import Picture, as_text
+from femphys.plots.blocks import as_text
 from femphys.runs import ranks
 
 SERIES, UNFINISHED = "paraview", "unfinished"
@@ -22,7 +21,7 @@ SERIES, UNFINISHED = "paraview", "unfinished"
 def run_case(file: Path, out: Path | None, settings: Sequence[str]) -> None:
     if not file.is_file():
         raise InputError(f"There is no case file {file}.")
-    folder = out or file.with_name(f"{file.stem}-results")
+    folder = output.folder_of(file, out)
     case = Case(file, dict(map(_change, settings)))
     fem.Simulation  # noqa: B018  (says what to install, if FEniCSx is missing)
     from mpi4py import MPI
@@ -67,13 +66,10 @@ def _publish(case: Case, outcome: Any, folder: Path, settings: Sequence[str]) ->
     answer = report.answer(case, outcome)
     contents = report.tables(case, outcome)
     contents["report.html"] = report.html(case, answer, sections).encode()
-    for block in (block for blocks in sections.values() for block in blocks):
-        if isinstance(block, Picture):
-            contents[block.file_name] = block.png
+    contents |= output.pictures(sections)
     summary = {"fields": outcome.fields, "unknowns": outcome.unknowns, **outcome.totals}
     summary |= {"volume_balance": outcome.volume_balance, "steps": len(outcome.times) - 1}
     summary |= {"parameters": case.parameters(), "units": case.units}
     move_series(folder / UNFINISHED, folder / SERIES)
-    writers = {name: functools.partial(Path.write_bytes, data=d) for name, d in contents.items()}
-    output.publish(folder, summary, writers)
+    output.publish(folder, summary, contents)
     return as_text([*sections.get("Sensors", [])[:1], *answer])

@@ -2,7 +2,6 @@
 
 import contextlib
 import hashlib
-import os
 import sys
 import time
 import warnings
@@ -14,11 +13,14 @@ from typing import Any
 from femphys.core.errors import InputError
 from femphys.core.model import Model, is_expensive, is_vectorised, units_of
 from femphys.runs.dependencies.fingerprint import Fingerprint
+from femphys.runs.dependencies.listener import folders_below
 from femphys.runs.dependencies.named_files import named_places
-from femphys.runs.dependencies.sources import as_paths, digest_of, files_under, is_local
+from femphys.runs.dependencies.sources import as_paths, digest_of, files_under, is_local, is_users
+from femphys.runs.dependencies.watch import Concerns
+from femphys.runs.engines.calls import has_own_folder
 
 UNKNOWN = "changed during the runs"
-_READ, _MOST_READ = "read: ", 256  # marks the files that runs were seen to read
+_READ, _MOST_READ = "read: ", 2_000  # marks the files that runs were seen to read
 _CLOSE_LOOKS, _LOOK_SECONDS = 8, 0.05
 
 # A model that fills a cache or counts its calls is the same model afterwards.
@@ -74,7 +76,8 @@ class Identity:
         self._declared = [Watched([path]) for path in _declared_files(model, fingerprint)]
         self._named = {k: Watched(v) for k, v in named_places(fingerprint.sources).items()}
         code = sorted(fingerprint.sources.digests.items())
-        whole = repr([self._values, code, [watched.digest for watched in self._declared]])
+        declared = [watched.digest for watched in self._declared]
+        whole = repr([self._values, code, declared, *fingerprint.sources.environment()])
         self.digest = hashlib.sha256(whole.encode()).hexdigest()[:32]
         self.files = {name: file.digest for name, file in self._named.items() if file.digest}
         self.writes: set[str] = set()
@@ -83,6 +86,14 @@ class Identity:
         self._home, self._folders = Path.cwd(), [*fingerprint.sources.folders]
         self._born = time.time() - 0.01  # a file's clock may lag
         self._read: dict[str, str] = {}  # the present digests of what stored runs have read
+        self._opened: dict[str, Watched] = {}
+        counted = (w for w in (*self._declared, *self._named.values()) if w.digest)
+        self._counted = {str(file) for w in counted for p in w.paths for file in files_under(p)}
+        self.concerns = Concerns(
+            self.digest,
+            folders_below({*self._folders, *(path.parent for path in fingerprint.declared)}),
+            in_python=not has_own_folder(model),
+        )
 
     def fits(self, files: dict[str, str]) -> bool:
         """Whether runs that were stored with these `files` are of this model."""
@@ -98,25 +109,40 @@ class Identity:
 
     def learn(self, read: Iterable[str]) -> bool:
         """Add the user's files among those that a run has read, and say whether any was new."""
-        before = len(self.files)
-        for path in map(Path, filter(is_local, read)):
-            name = f"{_READ}{path.relative_to(self._home) if self._home in path.parents else path}"
-            if name not in self.files and len(self.files) < _MOST_READ and self._is_input(path):
-                self._named[name] = Watched([path])
-                self.files[name] = self._named[name].digest
-        return len(self.files) > before
+        new = list(filter(self._is_input, {*read}))
+        for path in new:
+            self._counted.add(path)
+            self._named[self._name(path)] = watched = Watched([Path(path)])
+            self.files[self._name(path)] = watched.digest
+        if len(self.files) > _MOST_READ:
+            raise InputError(
+                f"The model reads more than {_MOST_READ:,} files, such as {min(new)}. Name their "
+                "folder in depends_on, so that the store can tell when they change."
+            )
+        return bool(new)
 
-    def _is_input(self, path: Path) -> bool:
-        """Not so for caches, and for what the runs themselves have made."""
-        own = (path.relative_to(f).parts for f in self._folders if f in path.parents)
-        if not any(not any(part.startswith((".", "__")) for part in parts[:-1]) for parts in own):
+    def of_one_run(self, opened: Iterable[str]) -> dict[str, str]:
+        """`files`, and those that were opened during a run. Someone else may have opened them."""
+        files = dict(self.files)
+        for path in opened:
+            if path not in self._opened and self._is_input(path):
+                self._opened[path] = Watched([Path(path)])
+            if watched := self._opened.get(path):
+                watched.has_changed()
+                files.setdefault(self._name(path), watched.digest)
+        return files
+
+    def _name(self, file: str) -> str:
+        return _READ + file.removeprefix(f"{self._home}/")
+
+    def _is_input(self, file: str) -> bool:
+        """Not so for caches, for what the runs themselves have made, or if it counts already."""
+        if file in self._counted or not is_users(file, self._folders):
             return False
-        cache = os.environ.get("FEMPHYS_CACHE")
-        if path.parts[1] in ("proc", "sys", "dev") or (cache and path.is_relative_to(cache)):
-            return False
-        if any(path in watched.paths for watched in self._named.values() if watched.digest):
-            return False
-        return path.is_file() and not self._born < path.stat().st_mtime <= time.time()
+        with contextlib.suppress(OSError):
+            path = Path(file)
+            return path.is_file() and not self._born < path.stat().st_mtime <= time.time()
+        return False
 
     def survive_runs(self, model: Model) -> None:
         """Note what its own runs have made of the model's state."""

@@ -58,6 +58,7 @@ def choose_engine(model: Model, options: RunOptions, folder: Path | None) -> Eng
     """Each engine loads only when it is chosen. `folder` is the model's in the store."""
     timeout, executor = options.get("timeout"), options.get("executor")
     if ranks.world() is not None:
+        from femphys.runs.dependencies.fingerprint import Fingerprint
         from femphys.runs.engines.sharing import Ranks
 
         if executor is not None:
@@ -66,6 +67,8 @@ def choose_engine(model: Model, options: RunOptions, folder: Path | None) -> Eng
             )
         group = int(options.get("ranks_per_model", 1)) if hasattr(model, "on") else 1
         own = _on_this_machine(model, options, folder, most=1) if group == 1 else InProcess(model)
+        if group == 1 and isinstance(own, InProcess) and Fingerprint.of(model).uses_all_ranks:
+            group = ranks.launched()[1]  # apart, its ranks would mix the runs of different points
         return Ranks(model, own, group, None if timeout == math.inf else timeout)
     if executor is not None:
         from femphys.runs.engines.executors import Executor

@@ -41,13 +41,18 @@ class Mishap(RunFailed):
     """A failure that need not happen again, such as a time-out. It is never stored."""
 
 
+class Used(NamedTuple):
+    read: tuple[str, ...] = ()  # these may be kept in memory, so later runs depend on them too
+    opened: tuple[str, ...] = ()  # by any process, during the run
+    scratch: tuple[str, ...] = ()
+
+
 class Outcome(NamedTuple):
     layout: Layout = ()
     values: bytes = b""  # float64, field after field
     reason: str = ""  # why there are no values
     lasting: bool = True  # whether another run would give the same
-    wrote: str = ""  # a file that a run beside this one may have written too
-    read: tuple[str, ...] = ()  # the files that it, or those made with it, opened
+    used: Used = Used()  # the files of this run, and of those made with it
 
 
 def mishap(reason: str) -> Outcome:

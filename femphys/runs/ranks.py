@@ -26,6 +26,10 @@ _LAUNCHERS = {
 _INHERITED = ("PMI_", "PMIX_", "HYDI_", "MPI_LOCAL", "MV2_COMM_", "SLURM_STEP_", "OPAL_", "PRTE_")
 # Open MPI keeps the user's settings under the same prefix as the state of a running job.
 _OPEN_MPI_SETTINGS = ("ALLOW_RUN_AS_ROOT", "MCA_btl", "MCA_pml", "MCA_mtl", "MCA_osc", "MCA_rmaps")
+_WAITING = (
+    "femphys: rank {} is waiting for the others. Every rank must call an analysis, so it cannot "
+    "stand under `if rank == 0`."
+)
 
 
 @dataclass
@@ -90,6 +94,8 @@ def _connect(patience: float | None) -> bool:
             f"{sys.executable}, or `srun --mpi=pmi2`. `femphys doctor` checks this."
         )
     comm, request = MPI.COMM_WORLD.Idup()
+    if patience is None and not wait(request, 6 * GRACE_SECONDS):
+        print(_WAITING.format(launched()[0]), file=sys.stderr, flush=True)
     if wait(request, patience):
         _state.comm = pkl5.Intracomm(comm)  # no limit on a message's size
     return _state.comm is not None

@@ -12,12 +12,14 @@ import numpy as np
 
 from femphys.core.model import Model, is_expensive, is_vectorised
 from femphys.runs import ranks
-from femphys.runs.engines.calls import Call, Engine, has_own_folder
+from femphys.runs.dependencies.watch import Concerns
+from femphys.runs.engines.calls import Call, Engine
 from femphys.runs.options import RunOptions, choose_engine
 from femphys.runs.outcomes import (
     Fields,
     Layout,
     Outcome,
+    Used,
     describe_layout,
     is_sound,
     unpacked,
@@ -54,8 +56,8 @@ class Solver:
         # A run is known by all its inputs in the order of their names, be they fixed or free.
         names, keys = _side_by_side(dict(sorted(given.items())), n)
         free, rows = _side_by_side(inputs, n)
-        stored = self._options.get("store") is not None and not has_own_folder(self.model)
-        call, setting = Call(free, fixed, self._vectorised, stored), tuple(fixed.items())
+        concerns = self._identity.concerns if self._open_store() else Concerns()
+        call, setting = Call(free, fixed, self._vectorised, concerns), tuple(fixed.items())
         layout, reasons = self._layouts.get(setting, ()), dict[int, str]()
         values = np.full((n, width(layout)), np.nan)
         for start in range(0, n, _CHUNK_ROWS):
@@ -91,7 +93,7 @@ class Solver:
         memory = self._memory.setdefault(names, {})
         if ranks.world() is not None:
             ranks.meet(zlib.crc32(data))
-        store = self._open_store()
+        store = self._store
 
         def look_up() -> dict[bytes, Outcome]:
             known = {label: memory[label] for label in labels if label in memory}
@@ -113,7 +115,7 @@ class Solver:
             finished = zip((labels[missing[place]] for place in places), outcomes, strict=True)
             lasting = {label: outcome for label, outcome in finished if outcome.lasting}
             if store:
-                store.add(names, lasting, [path for outcome in outcomes for path in outcome.read])
+                store.add(names, lasting, _together([o.used for o in outcomes]))
             self._remember(memory, lasting)
             saved += len(outcomes)
             tally(len(outcomes), 0)
@@ -158,6 +160,10 @@ def _side_by_side(arrays: Fields, n: int) -> tuple[Layout, np.ndarray]:
     columns = [value.reshape(n, math.prod(value.shape[1:])) for value in arrays.values()]
     layout = tuple((name, value.shape[1:]) for name, value in arrays.items())
     return layout, np.concatenate(columns, axis=1) if columns else np.empty((n, 0))
+
+
+def _together(used: list[Used]) -> Used:
+    return Used(*(sum(paths, ()) for paths in zip(*{*used}, strict=True)))
 
 
 def _misfit(outcome: Outcome, layout: Layout) -> bool:

@@ -3,6 +3,7 @@
 import functools
 import http.client
 import inspect
+import itertools
 import json
 import math
 import re
@@ -21,6 +22,10 @@ from femphys.runs.outcomes import Fields, Layout, Mishap, unpacked, width
 
 _CONNECT_SECONDS = 10.0
 _BARE_WORDS = re.compile(rb"(?<=[\[, ])-?(?:nan|inf)(?=[\], ])")  # as the reference server writes
+
+
+class _Late(Mishap):
+    """A time-out. It does not end the run on the server."""
 
 
 def _exchange(url: str, route: str, body: Any, timeout: float | None) -> tuple[int, bytes]:
@@ -54,7 +59,7 @@ def _request(
         try:
             status, text = _exchange(url, route, body, timeout)
         except TimeoutError:
-            raise Mishap(f"{url} gave no answer within the timeout of {timeout:g} s.") from None
+            raise _Late(f"{url} gave no answer within the timeout of {timeout:g} s.") from None
         except (OSError, http.client.HTTPException) as error:
             problem = str(error)
             continue
@@ -142,8 +147,9 @@ class UMBridge:
 
     def _layout(self, told: dict[str, list[int]], sizes: list[int]) -> Layout:
         fields: Any = self.fields or told
-        if not isinstance(fields, Mapping) and told and {*fields} <= {*told}:
-            fields = told
+        if told and {*fields} <= {*told}:  # the server knows their order
+            shapes = fields if isinstance(fields, Mapping) else {}
+            fields = {name: shapes.get(name, shape) for name, shape in told.items()}
         if isinstance(fields, Mapping):
             layout = tuple(
                 (k, tuple(np.array(v, int, ndmin=1).tolist())) for k, v in fields.items()
@@ -154,6 +160,13 @@ class UMBridge:
             raise InputError(
                 f"The server gives vectors of the sizes {sizes}. `fields` must name each, or give "
                 f"shapes that add up to {sum(sizes)} values, which {fields or 'nothing'} does not."
+            )
+        ours = set(itertools.accumulate(width((entry,)) for entry in layout))
+        theirs = set(itertools.accumulate(sizes))
+        if not (ours <= theirs or theirs <= ours):
+            raise InputError(
+                f"The server gives vectors of the sizes {sizes}, and {fields} would cut across "
+                "them. List the fields in the server's order."
             )
         return layout
 
@@ -175,7 +188,17 @@ class UMBridge:
         flat = np.array([values[name] for name in interface.parameters], dtype=float)
         vectors = [part.tolist() for part in np.split(flat, np.cumsum(interface.input_sizes)[:-1])]
         question = {"name": interface.name, "input": vectors, "config": dict(self.config)}
-        answer = _request(self.url, "Evaluate", question, self.timeout, self.retries)
+        was_late = vars(self).pop("_was_late", False)
+        try:
+            answer = _request(self.url, "Evaluate", question, self.timeout, self.retries)
+        except _Late:
+            if was_late:  # or every later point would count as failed
+                raise FemphysError(
+                    f"{self.url} has timed out twice in a row, so it may still be busy with an "
+                    "earlier run. Restart it, or set a longer timeout."
+                ) from None
+            vars(self)["_was_late"] = True
+            raise
         row = np.array([value for vector in answer["output"] for value in vector], dtype=float)
         if len(row) != width(interface.fields):
             raise Mishap(f"{self.url} gave {len(row)} values, not {width(interface.fields)}.")

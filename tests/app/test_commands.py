@@ -159,3 +159,10 @@ def model(slope):
 def test_help_imports_nothing_heavy():
     code = "import sys, femphys.app.cli; print({'numpy', 'pydantic', 'rich'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+def test_a_model_that_cannot_explain_the_data_ends_with_its_own_status(femphys, line, tmp_path):
+    result = femphys("study", line(data="value\n9\n-9\n9\n"))
+    assert result.exit_code == 3
+    assert "model check failed" in result.stderr.splitlines()[-1]
+    assert "Do not rely" in (tmp_path / "line-results" / "report.html").read_text()

@@ -127,31 +127,67 @@ def test_a_resumed_job_gives_up_on_the_run_that_hung(run, monkeypatch, tmp_path)
     assert vars(runs.counts) == {"new": 1, "reused": 1, "failed": 1}
 
 
-def test_a_long_first_run_is_reported_and_left_alone(capsys):
-    waiting = patience.Patience(None)
-    assert [waiting.verdict(seconds) for seconds in (59, 61, 1e6)] == ["", "", ""]
+def test_a_first_run_is_left_alone_while_it_works_and_given_up_once_asleep(
+    run, monkeypatch, capsys
+):
+    def model(a):
+        end = time.monotonic() + 3
+        while a == 1 and time.monotonic() < end:
+            time.sleep(0.1)
+        return troubled(a)
+
+    monkeypatch.setattr(patience, "_HUNG_SECONDS", 0.5)
+    fields, runs = run(model, [-1, 1], workers=1)
+    np.testing.assert_array_equal(fields["y"], [np.nan, 1])
+    assert "stopped doing anything" in runs.failures[0].reason
     assert capsys.readouterr().err.count("first run") == 1
-    waiting.note_success(10)
-    assert not waiting.verdict(999)
-    assert "No answer" in waiting.verdict(1001)
 
 
-@pytest.mark.parametrize(("mode", "processes"), [("w", 1), ("a", 2)])
-def test_runs_never_read_each_others_files(python, mode, processes):
-    source = f"""
-import os, time
+def test_time_in_which_the_job_was_suspended_does_not_count(monkeypatch):
+    wait = patience.Wait(None)
+    monkeypatch.setattr(time, "monotonic", lambda now=time.monotonic: now() + 3600)
+    assert not patience.Patience(timeout=10).verdict(wait)
+
+
+UNTIDY = """
+import os, subprocess, tempfile, time
+from concurrent.futures import ThreadPoolExecutor
+from threading import get_native_id
 import numpy as np
 from scipy import stats
 from femphys.runs import Runs
 def model(a):
-    with open("deck.txt", "{mode}") as deck:
-        print(a, os.getpid(), file=deck)
-    time.sleep(0.02)
-    while "{mode}" == "a" and len(set(np.loadtxt("deck.txt", ndmin=2)[:, 1])) < 2:
+    name = {name}
+    open(f"{{get_native_id()}}.log", "a").close()
+    while len([file for file in os.listdir() if file.endswith(".log")]) < 2 and a:
         time.sleep(0.01)
-    return {{"y": np.loadtxt("deck.txt")[0] if "{mode}" == "w" else a, "pid": os.getpid()}}
-with Runs(model, {{"a": stats.norm()}}, workers=2, timeout=60) as runs:
-    fields = runs(np.arange(20.0)[:, None])
-print(fields["y"].tolist() == list(range(20)), len(set(fields["pid"])))
+    {write}
+    time.sleep(0.03)
+    return {{"y": np.loadtxt(name, ndmin=1)[0], "who": get_native_id()}}
+with Runs(model, {{"a": stats.norm()}}, {where}) as runs:
+    fields = runs(np.arange(1, 13.0)[:, None])
+print(fields["y"].tolist() == list(range(1, 13)), len(set(fields["who"])))
 """
-    assert python(source) == f"True {processes}"
+BY_PYTHON, BY_A_PROGRAM = "np.savetxt(name, [a])", "os.system(f'echo {a} > {name}')"
+
+
+@pytest.mark.parametrize(
+    ("name", "write", "where", "side_by_side"),
+    [
+        ("'deck.txt'", BY_PYTHON, "workers=2", 1),
+        ("f'deck_{len(dir(os))}'", BY_PYTHON, "workers=2", 1),
+        ("f'deck_{len(dir(os))}'", BY_A_PROGRAM, "workers=2", 1),
+        ("f'deck_{os.getpid()}'", BY_PYTHON, "workers=2", 2),
+        (
+            "f'deck_{a}'",
+            "np.savetxt(name, [a]); print(a, file=open('all.txt', 'a'))",
+            "workers=2",
+            2,
+        ),
+        ("f'deck_{len(dir(os))}'", BY_PYTHON, "executor=ThreadPoolExecutor(2)", None),
+    ],
+)
+def test_runs_never_read_each_others_files(python, name, write, where, side_by_side):
+    right, count = python(UNTIDY.format(name=name, write=write, where=where)).split()
+    assert right == "True"
+    assert side_by_side in (int(count), None)

@@ -1,5 +1,6 @@
 """A changed model is never served stored runs, and an unchanged one always is."""
 
+import ctypes
 import functools
 import os
 import sys
@@ -156,3 +157,44 @@ def test_what_a_programs_scripts_import_counts(tmp_path, command):
         (tmp_path / "law.py").write_text(text)
         digests.add(Identity(fp.External(command, {"y": "y.csv"}, root=tmp_path)).digest)
     assert len(digests) == 2
+
+
+def aged(path, text):
+    """A file as new as the runs would count as one of their own."""
+    path.parent.mkdir(exist_ok=True)
+    path.write_text(text)
+    os.utime(path, (0, 1))
+
+
+@pytest.mark.parametrize("kind", ["compiled", "program", "outside"])
+def test_a_computed_name_counts_whoever_opens_it(run, tmp_path, monkeypatch, kind):
+    def compiled(a):
+        libc = ctypes.CDLL(None)
+        libc.close(libc.open(b"%b/k%d" % (b"tables", a), os.O_RDONLY))
+        return {"y": a}
+
+    def outside(a):
+        return {"y": float(Path(tables, f"k{a:.0f}").read_text())}
+
+    tables = tmp_path / ("elsewhere" if kind == "outside" else "study/tables")
+    aged(tmp_path / "study/solve.sh", 'cp "$(dirname "$0")/tables/k$1" y.csv')
+    monkeypatch.chdir(tmp_path / "study")
+    program = fp.External(["sh", "solve.sh", "{{a:d}}"], {"y": "y.csv"})
+    model, counts = {"compiled": compiled, "program": program, "outside": outside}[kind], []
+    for number in (1, 2, 3):
+        aged(tables / f"k{number}", "1")
+    for changed in (3, 3, 2, 1):
+        aged(tables / f"k{changed}", str(2 + len(counts)))
+        counts.append(run(model, [1, 2], store=tmp_path / "store")[1].counts.new)
+    assert counts[:3] == [2, 0, 1]
+    assert counts[3] >= 1
+
+
+def test_a_variable_that_the_model_names_counts_unless_it_is_the_jobs(monkeypatch):
+    model = eval("lambda a: {'y': get('REFINE'), 'id': get('SLURM_JOB_ID')}", {"get": os.getenv})
+    digests = []
+    for refine, job in ("11", "12", "22"):
+        monkeypatch.setenv("REFINE", refine)
+        monkeypatch.setenv("SLURM_JOB_ID", job)
+        digests.append(Identity(model).digest)
+    assert digests[0] == digests[1] != digests[2]

@@ -165,3 +165,37 @@ with fp.stop_on_signals():
     run_once(Together(), {"a": 1}, ranks_per_model=2)
 """
     assert mpirun(HEAD + source, check=False, timeout=60).returncode == 75
+
+
+def test_a_model_on_the_worlds_communicator_is_solved_by_all_ranks_together(mpirun):
+    source = """
+from mpi4py import MPI
+from dolfinx import mesh
+from scipy import stats
+line = mesh.create_unit_interval(MPI.COMM_WORLD, 4)
+x = np.arange(1.0, 8)[:, None]
+def solved(model):
+    with Runs(model, {"a": stats.norm()}) as runs:
+        return runs(x)["y"].tolist()
+assert solved(lambda a: {"y": MPI.COMM_WORLD.allreduce(a)}) == (2 * x[:, 0]).tolist()
+assert solved(lambda a: {"y": line.comm.allreduce(a)}) == (2 * x[:, 0]).tolist()
+assert len(solved(lambda a: {"y": MPI.COMM_WORLD.rank})) == 7
+solved(lambda a: {"y": a * line.comm.rank})
+"""
+    errors = mpirun(HEAD + source, check=False, timeout=60).stderr
+    assert "return different values" in errors
+    assert "AssertionError" not in errors
+
+
+def test_ranks_with_scratch_files_of_their_own_stay_side_by_side(mpirun):
+    source = """
+from scipy import stats
+def model(a):
+    np.savetxt(f"deck_{rank}", [a])
+    time.sleep(0.05)
+    return {"y": np.loadtxt(f"deck_{rank}")}
+with Runs(model, {"a": stats.norm()}) as runs:
+    assert runs(np.arange(9.0)[:, None])["y"].tolist() == list(range(9))
+assert runs.counts.new == 9
+"""
+    assert mpirun(HEAD + source).stderr == ""

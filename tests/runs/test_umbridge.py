@@ -102,3 +102,19 @@ def test_a_server_that_is_gone_is_no_failed_run():
         closed.bind(("127.0.0.1", 0))
         UMBridge(f"http://127.0.0.1:{closed.getsockname()[1]}", retries=0)
     assert not isinstance(e.value, fp.RunFailed)
+
+
+def test_fields_in_another_order_than_the_servers_are_never_mixed_up(ours, theirs):
+    shapes = {name: value.shape for name, value in UMBridge(ours)(a=2, b=3).items()}
+    turned = UMBridge(ours, fields=dict(reversed(shapes.items())))
+    assert turned(a=2, b=3)["y"].tolist() == [[2, 3], [7, 0]]
+    with pytest.raises(fp.InputError, match="cut across"):
+        UMBridge(theirs, ["a", "b"], {"k": 1, "y": 2})
+
+
+def test_a_second_timeout_in_a_row_stops_the_analysis(theirs):
+    model = UMBridge(theirs, ["a", "b"], ["y", "k"], timeout=0.1)
+    with pytest.raises(fp.RunFailed, match="timeout"):
+        model(a=9, b=3)
+    with pytest.raises(fp.FemphysError, match="twice in a row"):
+        model(a=9, b=3)

@@ -1,11 +1,13 @@
 """A digest of all that a model can reach: its code as loaded, and the values that this reads."""
 
+import contextlib
 import ctypes
 import dataclasses
 import dis
 import functools
 import hashlib
 import io
+import itertools
 import os
 import sys
 import types
@@ -15,6 +17,7 @@ from typing import Any
 
 import numpy as np
 
+from femphys.core.errors import InputError
 from femphys.runs.dependencies.sources import Script, Sources, as_paths, is_local, is_neutral
 
 _PLAIN = (type(None), bool, int, float, complex, bytes, type(...), range)
@@ -23,6 +26,7 @@ _BOOKKEEPING = {
     *("__annotations__", "__annotate_func__", "__annotations_cache__", "_abc_impl"),
     *("__dataclass_fields__", "__dataclass_params__", "__orig_bases__", "__parameters__"),
 }
+_ONLY_ASKS = ("rank", "size", "Get_rank", "Get_size")
 
 
 def _hash(*parts: Any) -> str:
@@ -48,7 +52,15 @@ class Fingerprint:
         self.declared: list[Path] = []  # the files of `depends_on`
         self.opaque: list[str] = []  # types whose state cannot be read
         self.script_modules: set[str] = set()  # by their names in the main script
+        self.uses_all_ranks = False  # whether it holds or names a communicator of several
         self._known: dict[int, tuple[Any, str]] = {}
+
+    @classmethod
+    def of(cls, model: Any) -> "Fingerprint":
+        """As far as the model can be followed."""
+        with contextlib.suppress(InputError, RecursionError):
+            (self := cls())(model)
+        return self
 
     def __call__(self, value: Any) -> str:
         if type(value) in _PLAIN:
@@ -62,7 +74,7 @@ class Fingerprint:
         return self._known[id(value)][1]
 
     def _each(self, *values: Any) -> list[str]:
-        return [self(value) for value in values]
+        return list(map(repr if {*map(type, values)} <= {int, float} else self, values))
 
     def _parts(self, value: Any) -> Any:
         kind = type(value)
@@ -119,6 +131,10 @@ class Fingerprint:
             for name in names:
                 self.sources.add_with_parents(f"{module}.{name}")
         loaded = {step.argval for step in steps if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")}
+        self.uses_all_ranks |= any(
+            step.argval == "COMM_WORLD" and after.argval not in _ONLY_ASKS
+            for step, after in itertools.pairwise(steps)
+        )
         if loaded & {"globals", "eval", "exec"}:
             self.opaque.append("code that looks names up as it runs")
         read = {name: space[name] for name in sorted(loaded - {"__file__"}) if name in space}
@@ -151,6 +167,9 @@ class Fingerprint:
 
     def _object(self, value: Any) -> Any:
         kind = type(value)
+        if kind.__module__.startswith(("mpi4py", "dolfinx", "petsc4py")):
+            with contextlib.suppress(Exception):  # most of their objects have no communicator
+                self.uses_all_ranks |= getattr(value, "comm", value).Get_size() > 1
         if hasattr(kind, "store_identity"):
             return self._each(kind, value.store_identity())
         if dataclasses.is_dataclass(kind) and kind.__module__.startswith("femphys."):

@@ -1,15 +1,12 @@
 """The files that a model's strings name."""
 
-import contextlib
 import os
 import re
 from pathlib import Path
 
-from femphys.core.errors import InputError
 from femphys.core.model import Model
 from femphys.runs.dependencies.fingerprint import Fingerprint
 from femphys.runs.dependencies.sources import Script, Sources
-from femphys.runs.engines.calls import has_own_folder
 
 _FILE_NAME = re.compile(r"[^\n\0]*\w\.[A-Za-z]\w{0,7}")
 _SCRIPTS = (".py", ".sh")
@@ -47,12 +44,7 @@ def _places(sources: Sources) -> dict[str, list[Path]]:
 
 def named_paths(model: Model) -> tuple[str, ...]:
     """Where the files are, or would be, that a model's code names."""
-    if has_own_folder(model):
-        return ()
-    fingerprint = Fingerprint()
-    with contextlib.suppress(InputError, RecursionError):
-        fingerprint(model)
-    places = named_places(fingerprint.sources).values()
+    places = named_places(Fingerprint.of(model).sources).values()
     return tuple({os.path.normpath(path) for paths in places for path in paths})
 
 

@@ -20,9 +20,16 @@ from femphys.core.errors import InputError
 _OWN = Path(femphys.__file__).parent
 _OWN_MODELS = ("models", "physics", "fem")
 _INSTALLED = (f"{_OWN}/", *(f"{sysconfig.get_path(name)}/" for name in ("stdlib", "scripts")))
+_DEVICES = ("/proc/", "/sys/", "/dev/null", "/dev/std", "/dev/tty", "/dev/urandom")
+_SYSTEM = ("/etc/", "/usr/", "/lib", "/run/", f"{sys.prefix}/", f"{sys.base_prefix}/")
 _LARGEST_SCRIPT = 2**20  # bytes of a program or an input file that are searched for file names
 # A new release of these is no new model: it would be a pity to lose a month of runs to one.
 _NEUTRAL = {"femphys", "numpy", "scipy", "pandas", "matplotlib", *sys.stdlib_module_names}
+_OF_THE_JOB = re.compile(
+    r"^_$|^(SLURM|PBS|LSB|SGE|PMI|SSH|XDG|LC|CONDA|PYTHON|FEMPHYS)|PATH$|HOME$|PWD|MPI|RANK|JOB"
+    r"|THREADS|PROCS|CPUS|DEVICES|HOST|NODE|TMP|TEMPDIR|SCRATCH|CACHE|LICEN|DISPLAY|PETSC_OPTIONS"
+    r"|^(USER|LOGNAME|LANG|TERM|SHELL|SHLVL)$"
+)
 
 
 def is_local(file: str | None) -> bool:
@@ -30,6 +37,17 @@ def is_local(file: str | None) -> bool:
     if not file or file.startswith(_INSTALLED):
         return False
     return "/site-packages/" not in file and "/dist-packages/" not in file
+
+
+def is_users(file: str, folders: Iterable[Path] = ()) -> bool:
+    """Whether a file is the user's data, and not the system's, a cache or a program's settings."""
+    path, cache = Path(file), os.environ.get("FEMPHYS_CACHE")
+    if not is_local(file) or file.startswith(_DEVICES) or (cache and path.is_relative_to(cache)):
+        return False
+    below = (path.relative_to(f) for f in (*folders, Path.cwd()) if f in path.parents)
+    if any(not re.search(r"/(\.|__).*/", f"/{inner}") for inner in below):
+        return True
+    return not (file.startswith(_SYSTEM) or re.search(r"/\.|/__|cache.*/", file, re.IGNORECASE))
 
 
 def as_paths(paths: Any) -> list[Path]:
@@ -103,6 +121,7 @@ class Sources:
     def __init__(self) -> None:
         self.digests: dict[str, str] = {}  # by module or package
         self.strings: set[str] = set()  # any of which may name a data file
+        self.variables: set[str] = set()  # that shell scripts read
         self.folders = {Path.cwd()}  # where such a file may be
         self._seen: set[str] = set()
         self._beside: list[str] = []  # the folders of programs in Python
@@ -150,7 +169,13 @@ class Sources:
             if "\0" not in text:
                 self.folders.add(path.parent)
                 self.strings.update(re.findall(r"[\w./-]*[./][A-Za-z][\w./-]*", text))
+                self.variables.update(re.findall(r"\$\{?(\w+)", text))
         self.strings -= script.own_files - before
+
+    def environment(self) -> list[tuple[str, str]]:
+        """The variables that the code names, but for those that say only where and how it runs."""
+        named = sorted((self.strings | self.variables) & {k for k, v in os.environ.items() if v})
+        return [(name, os.environ[name]) for name in named if not _OF_THE_JOB.search(name)]
 
     def add_with_parents(self, name: str) -> None:
         parts = name.split(".")

@@ -11,7 +11,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from femphys.core.model import Model
-from femphys.runs.dependencies.watch import Watch
+from femphys.runs.dependencies.watch import Concerns, Watch
 from femphys.runs.engines.arrays import call_on_arrays
 from femphys.runs.outcomes import Layout, Outcome, as_fields, from_error, packed, unpacked
 from femphys.runs.stop import raise_if_stopped
@@ -29,16 +29,15 @@ class Call:
     inputs: Layout
     fixed: dict[str, Any]
     vectorised: bool
-    stored: bool = False
-    files: tuple[str, ...] = ()  # that the model names, if runs may go side by side
+    concerns: Concerns
 
     def run(self, model: Model, rows: np.ndarray) -> list[Outcome]:
         """The outcomes of the first rows: at least one, and no more once the time slice is over."""
         run = self._run_at_once if self.vectorised else self._run_in_turn
-        with Watch(self.files, for_reading=self.stored) as watch:
+        with Watch(self.concerns) as watch:
             outcomes = run(model, unpacked(self.inputs, rows.copy()), len(rows))
         raise_if_stopped()  # a run that caught the interrupt has no outcome to trust
-        return [outcomes[0]._replace(wrote=watch.written(), read=watch.read()), *outcomes[1:]]
+        return [outcomes[0]._replace(used=watch.used()), *outcomes[1:]]
 
     def _run_in_turn(self, model: Model, inputs: dict[str, np.ndarray], n: int) -> list[Outcome]:
         columns = [value.tolist() if value.ndim == 1 else value for value in inputs.values()]

@@ -3,11 +3,42 @@
 import contextlib
 import math
 import sys
+import time
 from pathlib import Path
+
+from femphys.runs.programs.processes import Child
 
 _HUNG_SECONDS, _HUNG_FACTOR = 60.0, 100
 _ONCE_HUNG = 1 / 6  # of those seconds, for a model that has been seen to hang
+_ASLEEP = 1.5  # of those seconds, for a first run that shows no sign of life
 _MARK = "longest-ms-"
+_STILL_FIRST = (
+    "femphys: the model's first run has taken {:.0f} s so far. While it computes, only a timeout "
+    "can tell whether it hangs, so set one if it should have ended by now."
+)
+
+
+class Wait:
+    """For a worker's answer. Time in which the whole job was suspended does not count."""
+
+    def __init__(self, child: Child) -> None:
+        self._child, self._seconds, self._then = child, 0.0, time.monotonic()
+        self._activity: object = None
+        self._looked = self._active = 0.0
+
+    def seconds(self) -> float:
+        now = time.monotonic()
+        self._seconds, self._then = self._seconds + min(now - self._then, 1.0), now
+        return self._seconds
+
+    def asleep(self) -> float:
+        """For how long none of its processes has run."""
+        if self._seconds > self._looked + 0.5:
+            before, self._activity = self._activity, self._child.activity()
+            self._looked = self._seconds
+            if self._activity is None or self._activity != before:
+                self._active = self._seconds
+        return self._looked - self._active
 
 
 class Patience:
@@ -29,28 +60,25 @@ class Patience:
             with contextlib.suppress(OSError):
                 (self._folder / f"{_MARK}{math.ceil(1000 * self._longest)}").touch()
 
-    def verdict(self, waited: float) -> str:
-        """Why a run that has taken this long is given up, or nothing if it is not."""
+    def verdict(self, wait: Wait) -> str:
+        """Why a run is given up, or nothing if it is not."""
+        waited = wait.seconds()
         if self.timeout:
             return f"No answer within the timeout of {self.timeout:g} s." * (waited > self.timeout)
         if waited <= max(self._least, _HUNG_FACTOR * self._longest):
             return ""
         self._read_notes()
-        if not self._longest and not self._has_said:
-            self._has_said = True
-            print(
-                f"femphys: the model's first run has taken {waited:.0f} s so far. Only a timeout "
-                "can tell whether it hangs, so set one if it should have ended by now.",
-                file=sys.stderr,
-                flush=True,
-            )
-        if not self._longest or waited <= _HUNG_FACTOR * self._longest:
+        if self._longest and waited > _HUNG_FACTOR * self._longest:
+            cause = f"over {_HUNG_FACTOR} times the slowest other run"
+        elif not self._longest and wait.asleep() > _ASLEEP * self._least:
+            cause = "and its processes have stopped doing anything"
+        else:
+            if not self._longest and not self._has_said:
+                self._has_said = True
+                print(_STILL_FIRST.format(waited), file=sys.stderr, flush=True)
             return ""
         self._least = _HUNG_SECONDS * _ONCE_HUNG
-        return (
-            f"No answer within {waited:.0f} s, over {_HUNG_FACTOR} times the slowest other run. "
-            "If such a run is sound, set a longer timeout."
-        )
+        return f"No answer within {waited:.0f} s, {cause}. If such a run is sound, set a timeout."
 
     def _read_notes(self) -> None:
         with contextlib.suppress(OSError, ValueError):

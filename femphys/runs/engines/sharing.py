@@ -7,8 +7,7 @@ import sys
 import threading
 import time
 from array import array
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,9 +16,8 @@ from mpi4py import MPI
 from femphys.core.errors import InputError
 from femphys.core.model import Model
 from femphys.runs import ranks
-from femphys.runs.dependencies.named_files import named_paths
-from femphys.runs.dependencies.watch import say_one_at_a_time
 from femphys.runs.engines.calls import Call, Engine, Pace, Save
+from femphys.runs.engines.scratch import Scratch
 from femphys.runs.outcomes import Outcome
 from femphys.runs.stop import STOPPED_STATUS
 
@@ -90,8 +88,22 @@ def _groups(size: int) -> tuple[Any, Any]:
     return group, group.Dup()
 
 
-class _Collision(Exception):
-    """A run wrote this file, and so may have one on another rank."""
+class _UsedFiles(Exception):
+    """A run has used scratch files, and one on another rank may have used the same."""
+
+
+def _agreed(outcomes: list[Outcome]) -> Outcome:
+    """The first of a group's outcomes. Each rank must have the whole result, not its own share."""
+    first, *others = outcomes
+    values = np.nan_to_num(np.frombuffer(first.values))
+    for other in others:
+        theirs, scale = np.nan_to_num(np.frombuffer(other.values)), np.abs(values).max(initial=0)
+        if other.layout != first.layout or not np.allclose(theirs, values, 1e-6, 1e-12 * scale):
+            raise InputError(
+                "The ranks that solve a run together return different values. Each must return "
+                "the whole result: add up the ranks' shares with comm.allreduce, or gather them."
+            )
+    return first
 
 
 class Ranks:
@@ -109,43 +121,56 @@ class Ranks:
         self._tickets, self._pace, self._timeout = _tickets(), Pace(), timeout
         self._group: Any = None
         self._size, self._working = ranks_per_model, self._comm.size
-        self._files = named_paths(model) if self._working > self._size else ()
+        self._scratch = Scratch(model, side_by_side=self._working > self._size)
         if ranks_per_model > 1:
             for_model, self._group = _groups(ranks_per_model)
-            model = model.on(for_model)  # type: ignore[attr-defined]
+            model = model.on(for_model) if hasattr(model, "on") else model
         self._model, self._own = model, own
 
     def run(self, call: Call, rows: np.ndarray, save: Save) -> list[Outcome]:
         finished: dict[int, Outcome] = {}
+        held: list[tuple[list[int], list[Outcome]]] = []
 
         def keep(places: Sequence[int], outcomes: list[Outcome]) -> None:
-            if outcomes[0].wrote:
-                raise _Collision(outcomes[0].wrote)
-            places = [left[place] for place in places]
             save(places, outcomes)
             finished.update(zip(places, outcomes, strict=True))
 
+        def hold_or_keep(places: Sequence[int], outcomes: list[Outcome]) -> None:
+            places = [left[place] for place in places]
+            if outcomes[0].used.scratch:
+                held.append((places, outcomes))
+                raise _UsedFiles
+            keep(places, outcomes)
+
+        def keep_held() -> None:
+            for places, outcomes in held:
+                keep(places, outcomes)
+
         while left := [row for row in range(len(rows)) if row not in finished]:
-            try:
-                self._share(replace(call, files=self._files), rows[left], keep, finished)
-            except _Collision as collision:
-                self._working, self._files = self._size, ()
-                if self._comm.rank == 0:
-                    say_one_at_a_time(str(collision))
+            work = functools.partial(
+                self._work, self._scratch.watch(call), rows[left], hold_or_keep
+            )
+            self._together(work, finished)
+            used = self._comm.allgather([p for _, each in held for p in each[0].used.scratch])
+            if self._scratch.is_shared(used):
+                self._working = self._size
+            elif any(used):
+                self._together(keep_held, finished)
+            held.clear()
         return [finished[row] for row in range(len(rows))]
 
-    def _share(
-        self, call: Call, rows: np.ndarray, save: Save, finished: dict[int, Outcome]
-    ) -> None:
+    def _work(self, call: Call, rows: np.ndarray, save: Save) -> None:
+        if self._comm.rank < self._working:
+            (self._work_alone if self._group is None else self._work_in_group)(call, rows, save)
+
+    def _together(self, work: Callable[[], None], finished: dict[int, Outcome]) -> None:
         """Afterwards all ranks know what each has finished, and raise the same error if any."""
         error: BaseException | None = None
         with self._tickets.from_zero(), ranks.alone():
             try:
-                work = self._work_alone if self._group is None else self._work_in_group
-                if self._comm.rank < self._working:
-                    work(call, rows, save)
+                work()
             except (Exception, KeyboardInterrupt) as caught:
-                error = caught
+                error = None if isinstance(caught, _UsedFiles) else caught
                 self._tickets.draw(_ALL)
         # The rest of its group may be in a collective call, where it hears no signal.
         stopped = isinstance(error, KeyboardInterrupt) and self._group is not None
@@ -155,7 +180,7 @@ class Ranks:
             (finished, error and ranks.portable(error))
         ):
             finished.update(theirs)
-            error = their_error or error if isinstance(error, _Collision | None) else error
+            error = error or their_error
         if error is not None:
             raise error
 
@@ -203,11 +228,11 @@ class Ranks:
         trouble = result.reason if isinstance(result, Outcome) else repr(result)
         if not ranks.wait(self._group.Ibarrier(), _PATIENCE if trouble else None):
             ranks.abort(f"failed alone in a solve that its group is still in: {trouble}.")
-        results = self._group.allgather(result if trouble else None)
+        results = self._group.allgather(result)
         for theirs in results:
             if isinstance(theirs, BaseException):
                 raise theirs
-        return next((failed for failed in results if failed), result)  # type: ignore[return-value]
+        return next((theirs for theirs in results if theirs.reason), None) or _agreed(results)
 
     def close(self) -> None:
         self._own.close()

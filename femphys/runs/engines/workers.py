@@ -5,12 +5,12 @@ workers execute the user's script again.
 """
 
 import faulthandler
+import gc
 import os
 import sys
 import time
 from collections import deque
 from collections.abc import Sequence
-from dataclasses import replace
 from multiprocessing.connection import Connection, Pipe, wait
 from pathlib import Path
 
@@ -19,11 +19,10 @@ import numpy as np
 import femphys
 from femphys.core.errors import FemphysError
 from femphys.core.model import Model
-from femphys.runs.dependencies.named_files import named_paths
-from femphys.runs.dependencies.watch import say_one_at_a_time
 from femphys.runs.engines.calls import Call, Pace, Save
 from femphys.runs.engines.parcels import Parcel
-from femphys.runs.engines.patience import Patience
+from femphys.runs.engines.patience import Patience, Wait
+from femphys.runs.engines.scratch import Scratch
 from femphys.runs.outcomes import Outcome, mishap
 from femphys.runs.programs.processes import Child, describe_status
 from femphys.runs.ranks import portable
@@ -54,7 +53,7 @@ def work(descriptor: int) -> None:
                 sys.stdout.flush()
                 parent.send((answer, time.monotonic() - start))
     except (EOFError, ConnectionError):
-        pass
+        gc.freeze()  # spares searching all libraries for garbage on the way out
 
 
 class _Worker:
@@ -67,7 +66,7 @@ class _Worker:
             )
         self.ready = False
         self.rows: Sequence[int] = ()
-        self.since = 0.0
+        self.wait = Wait(self.child)
 
     def end(self, patience: float = 0) -> int:
         self.pipe.close()
@@ -96,13 +95,19 @@ class _Thrift:
         return 1 + int(max(waiting * pace.seconds, self.backlog / 2) / worth)
 
 
+def _scratch_files(answers: list[list[Outcome] | str]) -> list[tuple[str, ...]]:
+    """Of each worker. One that was lost may have used any."""
+    known = [answer[0].used.scratch for answer in answers if isinstance(answer, list)]
+    return known + [sum(known, ())] * (len(answers) - len(known))
+
+
 class Workers:
     """Up to `count` workers. If `thrifty`, more than one only while enough work is waiting."""
 
     def __init__(self, model: Model, count: int, patience: Patience, thrifty: bool = False) -> None:
         self._parcel = Parcel.of(model)
         self._count, self._patience = count, patience
-        self._files = named_paths(model) if count > 1 else ()
+        self._scratch = Scratch(model, side_by_side=count > 1)
         self._thrift = _Thrift() if thrifty else None
         self._workers: list[_Worker] = []
         self._pace = Pace()
@@ -110,18 +115,26 @@ class Workers:
     def run(self, call: Call, rows: np.ndarray, save: Save) -> list[Outcome]:
         outcomes: dict[int, Outcome] = {}
         waiting, suspects = deque(range(len(rows))), deque[int]()
-        call = replace(call, files=self._files) if self._count > 1 else call
+        answers: list[tuple[Sequence[int], list[Outcome] | str]] = []
         try:
             while len(outcomes) < len(rows):
-                self._hire(len(waiting) + len(suspects))
-                self._hand_out(call, rows, waiting, suspects)
-                start, answers = time.monotonic(), self._answers()
-                if self._have_collided(answers):
-                    waiting = deque(row for row in range(len(rows)) if row not in outcomes)
-                    suspects.clear()
-                    continue
-                for worker, answer in answers:
-                    held, worker.rows = worker.rows, ()
+                if not answers:
+                    self._hire(len(waiting) + len(suspects))
+                    self._hand_out(self._scratch.watch(call), rows, waiting, suspects)
+                start = time.monotonic()
+                for worker, answer in self._answers():
+                    answers += [(worker.rows, answer)] * bool(worker.rows)
+                    worker.rows = ()
+                if self._thrift and waiting:
+                    self._thrift.backlog += time.monotonic() - start
+                used = _scratch_files([answer for _, answer in answers])
+                if any(used) and any(worker.rows for worker in self._workers):
+                    continue  # until it is known what the runs beside them have used
+                if any(used) and self._scratch.is_shared(used):
+                    self._count = 1
+                    self._end_all(0)
+                    answers = [(held, []) for held, _ in answers]
+                for held, answer in answers:
                     if isinstance(answer, str):
                         if len(held) > 1 and not call.vectorised:  # try each alone
                             suspects.extend(held)
@@ -131,26 +144,11 @@ class Workers:
                     if answer:
                         save(held[: len(answer)], answer)
                         outcomes.update(zip(held, answer, strict=False))
-                if self._thrift and waiting:
-                    self._thrift.backlog += time.monotonic() - start
+                answers = []
         except BaseException:
             self._end_all(0)
             raise
         return [outcomes[row] for row in range(len(rows))]
-
-    def _have_collided(self, answers: list[tuple[_Worker, list[Outcome] | str]]) -> bool:
-        """A model that writes under a fixed name goes on in one worker, and overlaps are redone."""
-        wrote = next(
-            (a[0].wrote for _, a in answers if a and isinstance(a, list) and a[0].wrote), ""
-        )
-        if not wrote or self._count == 1:
-            return False
-        say_one_at_a_time(wrote)
-        self._count = 1
-        if len({*self._workers, *(worker for worker, _ in answers)}) == 1:
-            return False
-        self._end_all(0)
-        return True
 
     def _hire(self, waiting: int) -> None:
         wanted = min(self._count, waiting + sum(bool(worker.rows) for worker in self._workers))
@@ -169,7 +167,7 @@ class Workers:
                 size = 1
             queue = suspects or waiting
             worker.rows = [queue.popleft() for _ in range(min(size, len(queue)))]
-            worker.since = time.monotonic()
+            worker.wait = Wait(worker.child)
             self._send(worker, (call, rows[worker.rows]))
 
     def _send(self, worker: _Worker, message: object) -> None:
@@ -185,7 +183,7 @@ class Workers:
         for worker in list(self._workers):
             if worker.pipe in heard:
                 answers.append((worker, self._receive(worker)))
-            elif worker.rows and (late := self._patience.verdict(time.monotonic() - worker.since)):
+            elif worker.rows and (late := self._patience.verdict(worker.wait)):
                 self._workers.remove(worker)
                 worker.end()
                 answers.append((worker, late))

@@ -75,6 +75,7 @@ class Child:
             start_new_session=True,
         )
         self._entry = self.process.pid if warn else -self.process.pid
+        self._own_sockets = len(descriptors)
         _tell_guard(self._entry)
 
     def kill(self) -> None:
@@ -93,6 +94,22 @@ class Child:
         self._signal(signal.SIGKILL, [])
         _tell_guard(self._entry)
         return self.process.wait()
+
+    def activity(self) -> object:
+        """What changes whenever it or a descendant runs. None if it may be waiting for work done
+        elsewhere, as the client of a server or of a container engine is, or if nothing is known.
+        """
+        signs, sockets = [], set()
+        try:
+            for pid in (self.process.pid, *_descendants(self.process.pid)):
+                for task in Path(f"/proc/{pid}/task").iterdir():
+                    ticks = (task / "stat").read_text().rpartition(")")[2].split()[11:15]
+                    signs.append((task, ticks, (task / "status").read_text().split("ctxt", 1)[1:]))
+                files = [path for path in Path(f"/proc/{pid}/fd").iterdir() if int(path.name) > 2]
+                sockets |= {path.readlink() for path in files if path.is_socket()}
+        except OSError:
+            return None
+        return signs if len(sockets) <= self._own_sockets else None
 
     def _signal(self, number: int, family: list[int]) -> None:
         for pid in (-self.process.pid, *family):

@@ -6,6 +6,7 @@
 A record that was cut short or damaged fails its checksum, and counts as a run not yet made.
 """
 
+import contextlib
 import json
 import os
 import socket
@@ -107,6 +108,8 @@ class Writer:
         self._synced = 0.0
         try:
             self._write(header.line())
+            for parent in (folder, folder.parent):
+                _sync_names(parent)
         except BaseException:
             self._stream.close()
             raise
@@ -133,6 +136,16 @@ class Writer:
     def close(self) -> None:
         with self._stream:
             os.fsync(self._stream.fileno())
+
+
+def _sync_names(folder: Path) -> None:
+    """Syncing a file does not make its name survive the machine. Some file systems refuse this."""
+    with contextlib.suppress(OSError):
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
 
 
 def _checksum(data: bytes) -> bytes:

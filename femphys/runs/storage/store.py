@@ -4,18 +4,19 @@ import contextlib
 import tempfile
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 
 from femphys.core.errors import FemphysError
 from femphys.runs.identity import Identity
-from femphys.runs.outcomes import Layout, Outcome, is_sound
+from femphys.runs.outcomes import Layout, Outcome, Used, is_sound
 from femphys.runs.storage.records import Header, Reader, Writer
 
 _RESCAN_SECONDS = 2.0  # how soon the runs of another job are seen
 _HASHED_VALUES = 2**16  # at a time
+_MOST_WRITERS = 32
 _NUMBER_BITS = 40  # an entry of the index is a file's position, and a record's number in it
 
 
@@ -23,7 +24,7 @@ class Store:
     def __init__(self, root: Path, identity: Identity) -> None:
         self._root, self._identity = root, identity
         self.folder = root / identity.digest
-        self._writers: dict[tuple[Layout, Layout], Writer] = {}
+        self._writers: dict[tuple, Writer] = {}
         self._seen: set[Path] = set()
         self._readers: list[Reader] = []
         self._hashes, self._entries = np.empty(0, np.uint64), np.empty(0, np.int64)
@@ -93,29 +94,29 @@ class Store:
             self._hashes, self._entries = self._hashes[order], np.concatenate(entries)[order]
         self._next_scan = start + max(_RESCAN_SECONDS, 50 * (time.monotonic() - start))
 
-    def add(self, inputs: Layout, runs: dict[bytes, Outcome], read: Iterable[str] = ()) -> None:
-        """`read` are the files that these runs have opened."""
-        if self._identity.look_again() | self._identity.learn(read):
+    def add(self, inputs: Layout, runs: dict[bytes, Outcome], used: Used) -> None:
+        changed = self._identity.look_again() | self._identity.learn(used.read)
+        if changed or len(self._writers) > _MOST_WRITERS:
             self.close()
-        by_fields = defaultdict(list)
+        files, by_fields = self._identity.of_one_run(used.opened), defaultdict(list)
         for run in runs.items():
             by_fields[run[1].layout].append(run)
         with self._errors("written"):
             for fields, alike in by_fields.items():
                 # Taken out while it writes: after a torn record, a file must never grow again.
-                writer = self._writers.pop((inputs, fields), None) or self._writer(inputs, fields)
+                kind = (inputs, fields, frozenset(files.items()))
+                writer = self._writers.pop(kind, None) or self._writer(inputs, fields, files)
                 try:
                     writer.append(alike)
                 except BaseException:
                     with contextlib.suppress(OSError):
                         writer.close()
                     raise
-                self._writers[inputs, fields] = writer
+                self._writers[kind] = writer
 
-    def _writer(self, inputs: Layout, fields: Layout) -> Writer:
+    def _writer(self, inputs: Layout, fields: Layout, files: dict[str, str]) -> Writer:
         self.folder.mkdir(parents=True, exist_ok=True)
-        writes = sorted(self._identity.writes)
-        return Writer(self.folder, Header(inputs, fields, dict(self._identity.files), writes))
+        return Writer(self.folder, Header(inputs, fields, files, sorted(self._identity.writes)))
 
     def close(self) -> None:
         with self._errors("written"):
