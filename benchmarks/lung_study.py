@@ -6,16 +6,15 @@ It runs into a fresh folder with the forms compiled. Time and memory include its
 import contextlib
 import json
 import subprocess
-import sys
 import tempfile
 import time
 from pathlib import Path
 
 import numpy as np
-from timing import ratio_row, row, timed
+from timing import FEMPHYS, ratio_row, row, timed
 
 STUDY = Path(__file__).parents[1] / "studies" / "lung.toml"
-COMMAND = [sys.executable, "-m", "femphys", "study"]
+COMMAND = [*FEMPHYS, "study"]
 MODULI = [(4, 6), (7, 15), (11, 28)]  # across the paper's grid
 
 
@@ -54,7 +53,7 @@ def main():
 
     textbook = Lung()
     solve = np.mean([timed(lambda at=at: textbook.solve(*at))[1] for at in MODULI])
-    ratio_row("Lung study, the whole command", ours, 2_500 * solve, 400)
+    ratio_row("Lung study, the whole command", ours, 2_500 * solve, 400, goal=1_000)
     runs, riig = summary["model_runs"]["new"], summary["riig"]["blood_fraction"]["value"]
     row("Lung study, solves", "150", runs, runs <= 150)
     row("Lung study, memory", "500 MB", f"{peak:.0f} MB", 0 < peak < 500)

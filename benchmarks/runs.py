@@ -16,8 +16,7 @@ from scipy import stats
 from timing import row, timed
 
 import femphys as fp
-from femphys.runs import Runs
-from femphys.runs.external import External
+from femphys import External, Runs
 
 PRIOR = {"a": stats.norm(), "b": stats.norm()}
 LUNG_PRIOR = {"young_healthy": stats.uniform(4, 4), "young_diseased": stats.uniform(8, 8)}

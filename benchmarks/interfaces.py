@@ -1,0 +1,164 @@
+"""How time and memory grow with ten times the input, through each interface.
+
+    python benchmarks/interfaces.py [studies] [analyses] [files]
+
+The model is exp(B x / 5), a plain function with waves for B, to which nothing was tuned.
+"""
+
+import sys
+import tempfile
+from pathlib import Path
+
+import meshio
+import numpy as np
+import openpyxl
+from scipy import spatial, stats
+from timing import FEMPHYS, command, row, timed
+
+import femphys as fp
+from femphys.core.tables import read_table
+
+MODEL = """
+import numpy as np
+
+rates = np.random.default_rng(1).uniform(1, 9, ({fields}, {parameters}, 1))
+waves = np.sin(rates * np.linspace(0, 1, {observations}) + rates**2)
+
+def model(**x):
+    x = np.array([x[f"p{{k}}"] for k in range({parameters})])
+    return {{f"f{{k}}": np.exp(x @ wave / 5) for k, wave in enumerate(waves)}}
+"""
+USUAL = {"observations": 200, "fields": 2, "parameters": 2}
+NOISE = 0.05
+
+
+def problem(sizes):
+    """The model's source, the model, its prior, and data."""
+    exec(source := MODEL.format(**sizes), space := {})
+    prior = {f"p{k}": stats.norm() for k in range(sizes["parameters"])}
+    truth = dict(zip(prior, np.random.default_rng(5).normal(0, 0.7, len(prior)), strict=True))
+    noise = dict.fromkeys(space["model"](**truth), NOISE)
+    return source, space["model"], prior, fp.synthesise(space["model"], truth, std=noise)
+
+
+def growth_row(what, usual, tenfold, more=""):
+    measured = f"{tenfold / usual:.1f}x ({usual:.2g} s to {tenfold:.3g} s){more}"
+    row(what, "at most 12x", measured, tenfold <= 12 * usual)
+
+
+def study(sizes, launcher):
+    source, _, prior, data = problem(sizes)
+    lines = ['model.python = "model.py:model"']
+    lines += [f'parameters.{p} = {{ distribution = "normal", mean = 0, std = 1 }}' for p in prior]
+    lines += [f'fields.{name} = {{ data = "data.csv", std = {NOISE} }}' for name in data]
+    with tempfile.TemporaryDirectory() as folder:
+        values = np.transpose([observed.values for observed in data.values()])
+        np.savetxt(Path(folder, "data.csv"), values, "%.6g", ",", header=",".join(data))
+        Path(folder, "model.py").write_text(source)
+        Path(folder, "study.toml").write_text("\n".join(lines))
+        return command(*launcher, *FEMPHYS, "study", "study.toml", folder=folder)
+
+
+def grown():
+    return [(f"{10 * size:,} {name}", USUAL | {name: 10 * size}) for name, size in USUAL.items()]
+
+
+def studies():
+    for what, launcher in [
+        ("`femphys study`", ()),
+        ("The same on two ranks", ("mpirun", "-n", "2")),
+    ]:
+        usual, least = study(USUAL, launcher)
+        for size, sizes in grown():
+            seconds, memory = study(sizes, launcher)
+            growth_row(f"{what}, {size}", usual, seconds, f"; {least:.0f} to {memory:.0f} MB")
+
+
+def analyses():
+    calls = {
+        "infer": fp.infer,
+        "expected_information": lambda model, prior, data: fp.expected_information(
+            model, prior, dict.fromkeys(data, NOISE)
+        ),
+        "sobol": lambda model, prior, data: fp.sobol(model, prior),
+    }
+    for name, call in calls.items():
+
+        def seconds(sizes, repeats=1, call=call):
+            _, *arguments = problem(sizes)
+            return timed(lambda: call(*arguments), repeats)[1]
+
+        usual = seconds(USUAL, repeats=2)
+        for size, sizes in grown():
+            try:
+                growth_row(f"`{name}`, {size}", usual, seconds(sizes))
+            except fp.Untrustworthy:
+                row(f"`{name}`, {size}", "at most 12x", "refused", False)
+
+
+def table(path, rows, delimiter=","):
+    cells = [["time", "x", "y", "value"], *np.random.default_rng(0).normal(size=(rows, 4)).tolist()]
+    if path.suffix == ".xlsx":
+        book = openpyxl.Workbook()
+        for line in cells:
+            book.active.append(line)
+        book.save(path)
+    else:
+        text = "\n".join(delimiter.join(map(str, line)) for line in cells)
+        path.write_text(text.replace(".", ",") if delimiter == ";" else text)
+    return lambda: read_table(path).matrix()
+
+
+def copying(path, outputs):
+    """A run of a program whose output is this file."""
+    return fp.External(["cp", path, f"out{path.suffix}"], outputs)
+
+
+def columns(path, count):
+    names = [f"c{k}" for k in range(count)]
+    values = np.random.default_rng(0).normal(size=(2000, count))
+    np.savetxt(path, values, delimiter=",", header=",".join(names))
+    return copying(path, dict.fromkeys(names, "out.csv"))
+
+
+def sensors(path, count):
+    rng = np.random.default_rng(0)
+    points, places = rng.random((30 * count, 3)), rng.uniform(0.2, 0.8, (count, 3))
+    meshio.Mesh(points, [("tetra", spatial.Delaunay(points).simplices)], {"u": points}).write(path)
+    return copying(path, {"u": {"file": "out.vtu", "sensors": places}})
+
+
+def stored(folder, jobs):
+    """Each job has left a file of runs."""
+    prior, model = {"a": stats.norm()}, eval("lambda a: {'y': a}", {})
+
+    def job(seed=0):
+        with fp.Runs(model, prior, store=folder) as runs:
+            runs(np.random.default_rng(seed).random((100, 1)))
+
+    for seed in range(jobs):
+        job(seed)
+    return job
+
+
+def files():
+    for what, name, usual, make in [
+        ("A CSV table of {:,} rows", "a.csv", 30_000, table),
+        ("The same with decimal commas", "b.csv", 30_000, lambda path, n: table(path, n, ";")),
+        ("A workbook of {:,} rows", "c.xlsx", 2_000, table),
+        ("A program's table of {} fields", "d.csv", 5, columns),
+        ("A program's mesh: {:,} sensors, and 200 cells for each", "e.vtu", 100, sensors),
+        ("Opening the store of {} jobs", "store", 30, stored),
+    ]:
+        seconds = []
+        for size in (usual, 10 * usual):
+            with tempfile.TemporaryDirectory() as folder:
+                repeats = 1 if name.endswith("xlsx") else 3  # a workbook is kept once read
+                seconds.append(timed(make(Path(folder, name), size), repeats)[1])
+        growth_row(what.format(10 * usual), *seconds)
+
+
+if __name__ == "__main__":
+    parts = {"studies": studies, "analyses": analyses, "files": files}
+    for name in sys.argv[1:] or parts:
+        parts[name]()
