@@ -62,7 +62,7 @@ PARTS = {
     "planning": {
         "design/test_expected.py::test_known_answers": None,
         "design/test_expected.py::test_the_biaxial_reference": None,
-        "design/test_expected.py::test_on_the_cube_fields_only_add_and_realised_gains_average_to_it": (
+        "design/test_expected.py::test_on_the_cube_fields_only_add_and_realised_gains_average_to_it": (  # noqa: E501
             "On the cube, realised gains average to the expected gain"
         ),
         "design/test_mutual.py::test_values_equal_the_reference": None,

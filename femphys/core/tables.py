@@ -8,6 +8,7 @@ import contextlib
 import csv
 import functools
 import io
+import itertools
 import json
 import re
 from collections.abc import Collection, Iterable
@@ -28,7 +29,7 @@ from femphys.core.layouts import (
 )
 from femphys.core.numerals import decimal_marks, is_numeral, to_number
 from femphys.core.plain_rows import PlainRows, telling_lines
-from femphys.core.units import conversion
+from femphys.core.units import conversion, is_unit
 
 LARGEST_FILE = 200 * 2**20
 _TOTAL = re.compile(r"(grand |sub)?(totals?|sum|mean|average):?", re.IGNORECASE)
@@ -189,7 +190,7 @@ def _table(path: Path, rows: list[Row], keys: set[str], delimiter: str) -> Table
         for number, cells in rows[0 if at is None else at + 1 :]
         if cells != names and not _is_comment(cells)
     ]
-    if names and body and _are_units(body[0][1]):
+    if names and len(body) > 1 and _are_units(body[0][1], body[1][1]):
         units = [unit.strip("()[] ") for unit in body.pop(0)[1]] + [""] * len(names)
         names = [f"{a} ({b})" if a and b else a for a, b in zip(names, units, strict=False)]
     if not body:
@@ -206,9 +207,13 @@ def _table(path: Path, rows: list[Row], keys: set[str], delimiter: str) -> Table
     return Table(path, names, body, delimiter)
 
 
-def _are_units(cells: list[str]) -> bool:
-    """Whether each cell is in brackets or, beside others, a dash."""
-    marked = [re.fullmatch(r"[(\[].*[)\]]|-", cell) for cell in cells if cell]
+def _are_units(cells: list[str], below: list[str]) -> bool:
+    """Whether each cell is in brackets, a known unit above a number or, beside others, a dash."""
+    marked = [
+        re.fullmatch(r"[(\[].*[)\]]|-", cell) or (is_unit(cell) and is_numeral(number))
+        for cell, number in itertools.zip_longest(cells, below, fillvalue="")
+        if cell
+    ]
     return (
         all(marked) and cells != ["-"] and not any(is_numeral(cell.strip("()[]")) for cell in cells)
     )

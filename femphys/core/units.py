@@ -42,6 +42,11 @@ _WITHOUT_PREFIX = {
 }
 
 
+def is_unit(text: str) -> bool:
+    """Whether it is made of known symbols. N/A and NA are not, since they mark a missing value."""
+    return text.upper() not in ("N/A", "NA") and {*_in_bases(_plain(text))[1]} <= {*_BASES, "°C"}
+
+
 def same_unit(unit: str, other: str) -> bool:
     """Whether two spellings mean the same, as mm^3 and mm³ do, or MPa and N/mm²."""
     try:
@@ -54,16 +59,17 @@ def conversion(unit: str | None, to: str | None) -> float:
     """What takes a number in `unit` to one in `to`. It is 1 unless both are stated."""
     if not unit or not to or "-" in (unit, to):
         return 1.0
-    own, wanted = (
-        unicodedata.normalize("NFKC", each).replace("**", "").translate(_PLAIN)
-        for each in (unit, to)
-    )
+    own, wanted = _plain(unit), _plain(to)
     if own in (wanted, wanted.upper()):
         return 1.0
     (size, powers), (wanted_size, wanted_powers) = _in_bases(own), _in_bases(wanted)
     if powers != wanted_powers:
         raise InputError(f"{unit!r} cannot be converted to {to!r}.")
     return float(f"{size / wanted_size:.14g}")  # a power of ten stays one
+
+
+def _plain(unit: str) -> str:
+    return unicodedata.normalize("NFKC", unit).replace("**", "").translate(_PLAIN)
 
 
 def _in_bases(unit: str) -> tuple[float, Counter[str]]:

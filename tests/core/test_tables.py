@@ -21,6 +21,7 @@ SAVED = {
     "aligned": "# x     value\n  1   0.5\n  2  -1.25025D+03\n# paused\n  3\t3e-5\n",
     "notes": 'x,note,value\n1,"a; b, c",0.5\n2,"two\nlines",-1250.25\n3,,3e-5,check\n',
     "units": "x,value\n[s],(mm)\n1,0.5\n2,-1250.25\n3,3e-5\n",
+    "bare units": "x,value\ns,N/mm²\n1,0.5\n2,-1250.25\n3,3e-5\n",
     "joined": "x,value\n1,0.5\nx,value\n2,-1250.25\n3,3e-5\n",
 }
 
@@ -59,6 +60,11 @@ def test_one_column_with_decimal_commas(saved):
 def test_no_header(saved, text):
     table = read_table(saved(text))
     assert (table.names, table.matrix().tolist()) == ([], [[1, 2], [3, 4]])
+
+
+@pytest.mark.parametrize("first", ["A,", ",N/A", ",nA"])
+def test_a_label_or_a_gap_that_is_spelt_like_a_unit_keeps_its_row(saved, first):
+    assert len(read_table(saved(f"sensor,value\n{first}\nB,2\n"), ["value"])) == 2
 
 
 def test_an_empty_value_keeps_its_place(saved):
