@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from figures import below, figure
 from known_posteriors import KINDS, kinked, known_problem
 from scipy import special, stats
 
@@ -26,21 +27,25 @@ def test_errors_hold_on_200_problems():
     ratios = np.array(
         [misses(k, fp.infer(fp.vectorised(k.model), k.prior, k.data)) for k in problems]
     )
-    assert (ratios <= 1).sum() >= 184
-    assert ratios.max() <= 3
+    held = (ratios <= 1).sum()
+    figure("Grid, errors that hold", "184 of 200", held, held >= 184)
+    below("Grid, largest miss over its error", ratios, 3)
 
 
 @pytest.mark.parametrize("seeds", [range(14), pytest.param(range(200), marks=pytest.mark.slow)])
 def test_errors_hold_through_the_surrogate(seeds):
-    ratios = []
+    ratios, runs = [], []
     for seed in seeds:
         known = known_problem(seed)
         posterior = fp.infer(known.model, known.prior, known.data)
         ratios.append(misses(known, posterior))
         if KINDS[seed % len(KINDS)] is not kinked:
-            assert posterior.runs.new <= 300
-    assert np.mean(np.array(ratios) <= 1) >= 0.92
-    assert max(ratios) <= 3
+            runs.append(posterior.runs.new)
+    held, least = np.sum(np.array(ratios) <= 1), np.ceil(0.92 * len(seeds))
+    what = "Grid through the surrogate"
+    figure(f"{what}, errors that hold", f"{least:.0f} of {len(seeds)}", held, held >= least)
+    below(f"{what}, largest miss over its error", ratios, 3)
+    figure(f"{what}, most runs of a smooth model", 300, max(runs), max(runs) <= 300)
 
 
 @pytest.mark.parametrize("seed", [13, 41])

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from figures import near
 from scipy import stats
 
 import femphys as fp
@@ -43,9 +44,11 @@ def test_cube(reference, case):
         converged["both"]["log_evidence"], abs=1e-3
     )
     assert abs(posterior.riig().value - converged["riig"]) <= posterior.riig().error <= 1e-3
+    near(f"Cube, case {case + 1}, RIIG", posterior.riig().value, converged["riig"], 1e-3)
 
     published = fp.infer(cube, CUBE_PRIOR, data, grid=fp.FixedGrid(100, tail=1e-5)).riig()
-    assert published.value == pytest.approx(expected["paper_grid"]["riig"], abs=2e-6)
+    what = f"Cube, case {case + 1}, RIIG on the paper's grid"
+    near(what, published.value, expected["paper_grid"]["riig"], 2e-6)
     assert abs(published.value - converged["riig"]) <= published.error
 
 
@@ -70,7 +73,8 @@ def test_lung(reference):
     assert posterior.riig().value == pytest.approx(converged["riig"], abs=2e-3)
 
     published = fp.infer(lung, LUNG_PRIOR, data, grid=fp.FixedGrid(50, tail=0.07))
-    assert published.riig().value == pytest.approx(expected["paper_grid"]["riig"], abs=2e-4)
+    what = "Lung patch, RIIG on the paper's grid"
+    near(what, published.riig().value, expected["paper_grid"]["riig"], 2e-4)
     assert "cuts off" in published.notes[0]
 
     two_fields = fp.infer(

@@ -5,6 +5,7 @@ import sys
 
 import numpy as np
 import pytest
+from figures import figure
 from inverse import many_parameters as problems
 from inverse.many_parameters import Linear
 from scipy import signal, stats
@@ -58,9 +59,13 @@ def test_errors_hold_on_linear_problems(method, dimension, trials, least):
         post = infer(known, method=method, seed=seed)
         hits = hits + holds(known, post)
         largest = max(largest, post.information_gain().error, post.log_evidence.error)
-    print(f"{method}, {dimension} parameters: {hits} of {trials}, errors up to {largest:.3f}")
-    assert hits.min() >= least
-    assert largest < (0.15 if dimension <= 10 else 0.2)
+    limit = 0.15 if dimension <= 10 else 0.2
+    figure(
+        f"Errors that hold: {method}, {dimension} parameters",
+        f"{least} of {trials}, under {limit} nats",
+        f"{hits.min()}, up to {largest:.3f}",
+        hits.min() >= least and largest < limit,
+    )
 
 
 @pytest.mark.parametrize("kind", problems.HARD)
@@ -166,9 +171,9 @@ def test_simulation_based_calibration(method, trials):
         data = fp.synthesise(model, truth, std={"y": 0.4}, seed=seed)
         draws = fp.infer(model, prior, data, method=method, seed=seed).sample(1000)
         ranks.append([np.mean(draws[name] < truth[name]) for name in prior])
-    p_values = stats.kstest(ranks, "uniform").pvalue
-    print(f"{method}: p = {p_values}")
-    assert p_values.min() > 0.01 / len(prior)
+    p, least = stats.kstest(ranks, "uniform").pvalue.min(), 0.01 / len(prior)
+    what = f"Uniform ranks in {trials} calibration trials: {method}"
+    figure(what, f"p over {least}", f"{p:.2g}", p > least)
 
 
 @pytest.mark.parametrize(
