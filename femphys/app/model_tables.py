@@ -1,6 +1,5 @@
 """The [model] or [[model]] tables of a study file, one class for each kind of model."""
 
-import contextlib
 import dataclasses
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
@@ -128,11 +127,8 @@ class Command(ModelSection):
 
         output = Output.of(name, self.outputs[name])
         field = self._field(name, study)
-        table = field.table if field and name.lower() != "time" else None
-        if table and output.is_table and not output.times:
-            with contextlib.suppress(InputError):
-                times, unit = table.numbers("time"), table.unit("time")
-                return dataclasses.replace(output, times=times.tolist(), time_unit=unit)
+        if field and output.is_table and not output.times and (found := field.times()):
+            return dataclasses.replace(output, times=found[0].tolist(), time_unit=found[1])
         return output
 
 

@@ -1,10 +1,12 @@
 """A study's output folder. Its results are replaced only once all new ones are written."""
 
 import contextlib
+import csv
+import io
 import json
 import os
 import tempfile
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +30,17 @@ def folder_of(file: Path, out: Path | None) -> Path:
 def pictures(sections: Mapping[str, list[Block]]) -> dict[str, bytes]:
     blocks = (block for section in sections.values() for block in section)
     return {block.file_name: block.png for block in blocks if isinstance(block, Picture)}
+
+
+def as_csv(header: list[str], rows: Iterable) -> bytes:
+    def cell(value: Any) -> str:
+        if not isinstance(value, str):
+            return "" if np.isnan(value) else f"{value:.15g}"
+        return f"'{value}" if value.startswith(tuple("=+-@")) else value  # text, in a spreadsheet
+
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows(map(cell, row) for row in [header, *rows])
+    return text.getvalue().encode()
 
 
 def prepare(folder: Path) -> None:

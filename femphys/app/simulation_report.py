@@ -1,17 +1,15 @@
 """What `femphys simulate` has to show: a short report, and tables of the sensors."""
 
-import csv
-import io
 import itertools
 import shlex
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 from urllib.parse import quote
 
 import numpy as np
 
 from femphys.app import report
+from femphys.app.output import as_csv
 from femphys.core.tables import read_text
 from femphys.fem.mesh_data import SHAPES, first_equal_rows
 from femphys.fem.paraview import Snapshot, file_of
@@ -76,7 +74,7 @@ def tables(case: Case, outcome: Outcome) -> dict[str, bytes]:
     units, files = _units(case), {}
     if outcome.history:
         header = [label(name, units) for name in ("time", *outcome.history)]
-        files["history.csv"] = _csv(
+        files["history.csv"] = as_csv(
             header, np.transpose([outcome.times, *outcome.history.values()])
         )
     for name, values in outcome.fields.items():
@@ -96,19 +94,8 @@ def tables(case: Case, outcome: Outcome) -> dict[str, bytes]:
         header = [label(column, units) for names, _ in axes for column in names]
         header += [label(column, {column: case.units.get(name, "")}) for column in columns]
         rows = ([*place, *row] for place, row in zip(places, numbers.tolist(), strict=True))
-        files[f"sensor_{quote(name, safe='')}.csv"] = _csv(header, rows)
+        files[f"sensor_{quote(name, safe='')}.csv"] = as_csv(header, rows)
     return files
-
-
-def _csv(header: list[str], rows: Iterable) -> bytes:
-    def cell(value: Any) -> str:
-        if not isinstance(value, str):
-            return "" if np.isnan(value) else f"{value:.15g}"
-        return f"'{value}" if value.startswith(tuple("=+-@")) else value  # text, in a spreadsheet
-
-    text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows(map(cell, row) for row in [header, *rows])
-    return text.getvalue().encode()
 
 
 def _units(case: Case) -> dict[str, str]:

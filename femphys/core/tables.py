@@ -19,7 +19,6 @@ import numpy as np
 
 from femphys.core.errors import InputError
 from femphys.core.layouts import (
-    HEADER_WITHIN,
     UNIT,
     Row,
     column_key,
@@ -148,7 +147,9 @@ def read_table(path: str | Path, expect: Collection[str] = (), sheet: str | None
     if path.suffix.lower() in (".xls", ".ods", ".numbers"):
         raise InputError(f"{path}: this kind of workbook cannot be read. Save it as xlsx or CSV.")
     if path.suffix.lower() in (".xlsx", ".xlsm"):
-        return _table(path, _sheet_rows(path, keys, sheet), keys, "")
+        from femphys.core.workbooks import sheet_rows
+
+        return _table(path, sheet_rows(path, _read_bytes(path), keys, sheet), keys, "")
     text = read_text(path)
     if "\0" in text:
         raise InputError(f"{path} is not a text file. Save the table as CSV, or as .xlsx.")
@@ -224,26 +225,3 @@ def _is_comment(cells: list[str]) -> bool:
     return bool(re.match(r"```|#(?![A-Z/0]+[!?]$|N/A$)", cells[0])) and not (
         re.fullmatch(r"#\d+", cells[0]) and len(cells) > 1
     )
-
-
-def _sheet_rows(path: Path, keys: set[str], sheet: str | None) -> list[Row]:
-    from femphys.core.workbooks import read_sheets
-
-    sheets = read_sheets(path, _read_bytes(path))
-    if sheet is not None:
-        if sheet not in sheets:
-            raise InputError(f"{path} has no sheet {sheet!r}. Its sheets: {', '.join(sheets)}.")
-        return sheets[sheet]
-    filled = [name for name, rows in sheets.items() if rows]
-    marked = [
-        name
-        for name in filled
-        if any(column_key(c) in keys for _, row in sheets[name][:HEADER_WITHIN] for c in row)
-    ]
-    choices = marked or filled
-    if len(choices) > 1:
-        raise InputError(
-            f"{path} has tables on the sheets {', '.join(choices)}. "
-            f'Choose one, as in sheet = "{choices[0]}".'
-        )
-    return sheets[choices[0]] if choices else []

@@ -11,13 +11,35 @@ from typing import Any
 import openpyxl
 
 from femphys.core.errors import InputError
-from femphys.core.layouts import Row, filled_rows
+from femphys.core.layouts import HEADER_WITHIN, Row, column_key, filled_rows
 
 _FORMULA = re.compile(rb"<(\w+:)?f[ >/]")
 
 
+def sheet_rows(path: Path, data: bytes, keys: set[str], sheet: str | None) -> list[Row]:
+    """Of the named sheet, or else of the one that has a column of these keys."""
+    sheets = _sheets(path, data)
+    if sheet is not None:
+        if sheet not in sheets:
+            raise InputError(f"{path} has no sheet {sheet!r}. Its sheets: {', '.join(sheets)}.")
+        return sheets[sheet]
+    filled = [name for name, rows in sheets.items() if rows]
+    marked = [
+        name
+        for name in filled
+        if any(column_key(c) in keys for _, row in sheets[name][:HEADER_WITHIN] for c in row)
+    ]
+    choices = marked or filled
+    if len(choices) > 1:
+        raise InputError(
+            f"{path} has tables on the sheets {', '.join(choices)}. "
+            f'Choose one, as in sheet = "{choices[0]}".'
+        )
+    return sheets[choices[0]] if choices else []
+
+
 @functools.lru_cache(maxsize=1)  # a study's fields often share one workbook
-def read_sheets(path: Path, data: bytes) -> dict[str, list[Row]]:
+def _sheets(path: Path, data: bytes) -> dict[str, list[Row]]:
     """Each sheet's rows. A formula gives its saved result, or itself if it has none."""
     try:
         with warnings.catch_warnings(action="ignore"):  # about styles and extensions

@@ -154,7 +154,7 @@ def test_data_are_converted_to_the_models_unit(line, data, keys):
 
 @pytest.mark.parametrize(
     ("unit", "message"),
-    [("mm", "noise could be in either"), ("kPa", "fields.y: 'kPa' cannot be converted")],
+    [("mm", "noise could be in either"), ("kPa", "column 'value': 'kPa' cannot be converted")],
 )
 def test_a_unit_that_leaves_doubt_is_refused(femphys, line, unit, message):
     assert message in femphys("study", line(data=f"value ({unit})\n2", model=IN_METRES)).stderr

@@ -9,9 +9,12 @@ from femphys.app.analyses import added
 from femphys.app.analyses.base import Analysis, Findings
 from femphys.app.analyses.posterior_words import answer
 from femphys.core.errors import unknown_name
+from femphys.core.observed import Observed
+from femphys.core.prior import Prior
 from femphys.core.schema import at
 from femphys.inverse.display import information_table, method_text, parameter_table
 from femphys.plots.blocks import Block, Picture, Table, Text
+from femphys.runs import Runs
 
 if TYPE_CHECKING:
     from femphys.app.study import Study
@@ -38,26 +41,8 @@ class PosteriorAnalysis(Analysis):
                     raise unknown_name("field", name, study.fields)
 
     def run(self, study: "Study") -> "Posterior":
-        from femphys.inverse.grid.fixed import FixedGrid
-        from femphys.inverse.infer import infer
-        from femphys.inverse.review.checks import ModelCheckWarning
-
-        settings, data = study.settings, study.data
-        # A failed check is told with the findings.
-        with at(study.path), warnings.catch_warnings(action="ignore", category=ModelCheckWarning):
-            post = infer(
-                study.runs,
-                study.prior,
-                data,
-                method=settings.method,
-                tolerance=settings.tolerance,
-                max_runs=settings.max_runs,
-                seed=settings.seed,
-                subsets=settings.subsets or (),
-                failures=settings.failures,
-                grid=FixedGrid(**dict(settings.grid)) if settings.grid else None,
-            )
-        return dataclasses.replace(post, units=post.units | study.units)
+        with at(study.path):
+            return inferred(study, study.runs, study.prior, study.data, is_main=True)
 
     def present(self, study: "Study", result: "Posterior") -> Findings:
         from femphys.app import results
@@ -91,6 +76,31 @@ class PosteriorAnalysis(Analysis):
         )
 
 
+def inferred(
+    study: "Study", runs: Runs, prior: Prior, data: dict[str, Observed], is_main: bool = False
+) -> "Posterior":
+    """With the settings of [analysis]. Its subsets and its fixed grid are for the main model."""
+    from femphys.inverse.grid.fixed import FixedGrid
+    from femphys.inverse.infer import infer
+    from femphys.inverse.review.checks import ModelCheckWarning
+
+    settings = study.settings
+    with warnings.catch_warnings(action="ignore", category=ModelCheckWarning):  # the report tells
+        post = infer(
+            runs,
+            prior,
+            data,
+            method=settings.method,
+            tolerance=settings.tolerance,
+            max_runs=settings.max_runs,
+            seed=settings.seed,
+            subsets=settings.subsets or () if is_main else (),
+            failures=settings.failures,
+            grid=FixedGrid(**dict(settings.grid)) if settings.grid and is_main else None,
+        )
+    return dataclasses.replace(post, units=post.units | study.units)
+
+
 _MEANING = (
     "Information gain is the divergence of the posterior from the prior: 0.69 nats is like halving "
     "the range of one parameter. RIIG is its relative increase when fields are added to the first. "
@@ -120,10 +130,13 @@ def _pictures(study: "Study", post: "Posterior") -> list[Picture]:
         "The prediction uses all fields, and its band leaves the noise out. "
         "Whiskers, where there is room for them, reach two standard deviations of the noise."
     )
+    predicted = figures.predictions(places)
+    if len(predicted.axes) < len(post.fields):
+        predictions += f" The first {len(predicted.axes)} fields are shown."
     return [
         Picture("posterior", figures.densities(), densities),
         Picture("likelihoods", figures.likelihoods(), likelihoods),
-        Picture("predictions", figures.predictions(places), predictions),
+        Picture("predictions", predicted, predictions),
     ]
 
 

@@ -1,25 +1,20 @@
-"""Model checks, attribution and the comparison of two models. The first two run unasked."""
+"""Model checks and attribution, which run unasked."""
 
-import warnings
 from typing import TYPE_CHECKING, Any
 
 from femphys.app.analyses.base import Analysis, Findings
-from femphys.app.parameters import read_prior
 from femphys.core.errors import InputError, unknown_name
-from femphys.core.model import Model, check_parameters
-from femphys.core.prior import Prior
 from femphys.core.schema import at
 from femphys.plots.blocks import Block, Table, Text
 
 if TYPE_CHECKING:
     from femphys.app.study import Study
     from femphys.inverse.posterior import Posterior
-    from femphys.inverse.review.comparison import BayesFactor
 
 _DIRECTIONS_NAMED = 5
 
 
-class _OfThePosterior(Analysis):
+class OfThePosterior(Analysis):
     @classmethod
     def by_default(cls, study: "Study") -> bool:
         return study.has_data
@@ -32,7 +27,7 @@ class _OfThePosterior(Analysis):
         return study.results["posterior"]
 
 
-class ChecksAnalysis(_OfThePosterior):
+class ChecksAnalysis(OfThePosterior):
     table = "checks"
 
     def present(self, study: "Study", result: "Posterior") -> Findings:
@@ -46,7 +41,7 @@ class ChecksAnalysis(_OfThePosterior):
         )
 
 
-class AttributionAnalysis(_OfThePosterior):
+class AttributionAnalysis(OfThePosterior):
     """about: the parameters of interest, if the others are a nuisance."""
 
     table = "attribution"
@@ -128,77 +123,3 @@ def _left_open(post: "Posterior") -> Table:
         "In a - 2 b, a can rise by 1 while b falls by 2."
     )
     return Table(["fields observed", "leave unidentified", "width left"], rows, caption, labels=2)
-
-
-class ComparisonAnalysis(_OfThePosterior):
-    """A second model: the study's with other `settings`, or a `model` table of its own.
-
-    parameters: its prior, if not the study's. fields: the data to compare on, if not all.
-    """
-
-    table = "comparison"
-    settings: dict[str, Any] | None = None
-    model: dict[str, Any] | None = None
-    parameters: dict[str, Any] | None = None
-    fields: list[str] | None = None
-    names: tuple[str, str] = ("the study's model", "the other model")
-
-    @classmethod
-    def by_default(cls, study: "Study") -> bool:
-        return False
-
-    def check(self, study: "Study") -> None:
-        super().check(study)
-        with at("comparison"):
-            if self.settings is not None and self.model is not None:
-                raise InputError("Give the other model's settings or its model table, not both.")
-            if self.settings is None and self.model is None and self.parameters is None:
-                raise InputError("Say how the other model differs: settings, model or parameters.")
-            if self.fields == []:
-                raise InputError("Name at least one field.")
-            for name in set(self.fields or ()).difference(study.fields):
-                raise unknown_name("field", name, study.fields)
-            model, prior = self._other(study)
-            check_parameters(model, [*prior.names, *prior.fixed])
-
-    def _other(self, study: "Study") -> tuple[Model, Prior]:
-        prior = study.prior if self.parameters is None else read_prior(self.parameters)[0]
-        if self.model is not None:
-            return study.read_model(self.model, "model"), prior
-        return study.variant(self.settings or {}), prior
-
-    def run(self, study: "Study") -> tuple["BayesFactor", "Posterior"]:
-        from femphys.inverse.infer import infer
-        from femphys.inverse.review.checks import ModelCheckWarning
-        from femphys.inverse.review.comparison import bayes_factor
-
-        post, settings = study.results["posterior"], study.settings
-        with at("comparison"), warnings.catch_warnings(action="ignore", category=ModelCheckWarning):
-            post = post.given(self.fields or ())
-            other = infer(
-                *self._other(study),
-                {name: study.data[name] for name in post.fields},
-                method=settings.method,
-                tolerance=settings.tolerance,
-                max_runs=settings.max_runs,
-                seed=settings.seed,
-                failures=settings.failures,
-                **study.run_options(),
-            )
-        return bayes_factor(post, other, self.names), other
-
-    def present(self, study: "Study", result: tuple["BayesFactor", "Posterior"]) -> Findings:
-        from dataclasses import asdict
-
-        from femphys.inverse.display import parameter_table
-
-        factor, other = result
-        verdict = Text(str(factor))
-        heading = Text(f"The posterior and the checks of {self.names[1]}:")
-        details: list[Block] = [heading, parameter_table(other, study.truth), other.checks.table()]
-        return Findings(
-            answer=[verdict],
-            summary={"comparison": factor.to_json() | {"model_runs": asdict(other.runs)}},
-            terminal=[verdict],
-            report={"Comparison of models": [verdict, *details]},
-        )
