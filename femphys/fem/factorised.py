@@ -22,7 +22,7 @@ class Factorised:
             raise InputError("This problem must be on one rank, and have no fixed values.")
         self._problem = problem
         self._form = problem.compile(ufl.derivative(sum(problem.terms[field.name]), field))
-        self._matrix = petsc.create_matrix(self._form)
+        self._matrix = petsc.create_matrix(self._form.form)
         self._factor = PETSc.PC().create(problem.comm)
         self._factor.setType("cholesky")
         if PETSc.Sys.hasExternalPackage("suitesparse"):
@@ -31,12 +31,12 @@ class Factorised:
 
     def load(self, form: ufl.Form) -> np.ndarray:
         """The vector of a form that is linear in the field's test function."""
-        return dolfinx.fem.assemble_vector(self._problem.compile(form)).array.copy()
+        return dolfinx.fem.assemble_vector(self._problem.compile(form).form).array.copy()
 
     def solve(self, loads: np.ndarray) -> np.ndarray:
         """The solution for each column, from one factorisation at the present coefficients."""
         self._matrix.zeroEntries()
-        petsc.assemble_matrix(self._matrix, self._form)
+        self._form.add_to_matrix(self._matrix)
         self._matrix.assemble()
         self._factor.setUp()
         solutions = np.empty(loads.shape, order="F")

@@ -141,4 +141,5 @@ def symbols_in(thing: Any) -> list:
         symbols = [t for t in terminals if isinstance(t, ufl.Coefficient | ufl.Constant)]
     else:
         return []
-    return symbols + [source for s in symbols if isinstance(s, Derived) for source in s.inputs]
+    inputs = [source for s in symbols if isinstance(s, Derived) for source in s.inputs]
+    return symbols + [symbol for source in inputs for symbol in symbols_in(source)]

@@ -3,7 +3,7 @@
 import hashlib
 from typing import Any
 
-import dolfinx.fem.petsc
+import dolfinx
 import numpy as np
 import ufl
 from petsc4py import PETSc
@@ -151,7 +151,7 @@ class _Derivative:
         for split, field in ((rows, self._row), (columns, self._column)):
             nodes = _numbers(split, field, field.function_space.dofmap.index_map)
             self._maps.append(PETSc.LGMap().create(nodes, field.block_size, field.comm))
-        by_node = dolfinx.fem.create_matrix(self._form)
+        by_node = dolfinx.fem.create_matrix(self._form.form)
         starts = by_node.indptr[: len(self._row.values) // rows.block_size + 1].astype(np.int32)
         nodes = _numbers(columns, self._column, by_node.index_map(1))[by_node.indices[: starts[-1]]]
         position = [field.name for field in rows.fields].index(self._row.name)
@@ -168,7 +168,7 @@ class _Derivative:
 
     def add_to(self, matrix: PETSc.Mat) -> None:
         matrix.setLGMap(*self._maps)
-        dolfinx.fem.petsc.assemble_matrix(matrix, self._form)
+        self._form.add_to_matrix(matrix)
 
     def destroy(self) -> None:
         for mapping in self._maps:

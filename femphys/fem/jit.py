@@ -15,6 +15,7 @@ import ufl
 from mpi4py import MPI
 
 from femphys.core.errors import FemphysError
+from femphys.fem.assembly import Assembler
 from femphys.fem.cache import cache_root
 from femphys.fem.parallel import together
 
@@ -35,7 +36,8 @@ def _flags() -> list[str]:
     # macro alone shows the compiler glibc's vector pow and exp, to do quadrature points at once.
     algebra = ["-fno-math-errno", "-fno-trapping-math", "-fno-signed-zeros", "-fassociative-math"]
     native = ["-march=native", "-D__FAST_MATH__"] if _cpu() else []
-    return ["-O3", "-g0", "-freciprocal-math", *algebra, *native]
+    unrolled = "--param=max-completely-peeled-insns=1000"  # or 3D kernels are not vectorised
+    return ["-O3", "-g0", "-freciprocal-math", unrolled, *algebra, *native]
 
 
 def cache_folder() -> Path:
@@ -44,8 +46,8 @@ def cache_folder() -> Path:
     return cache_root() / f"forms-{platform.machine()}-{cpu}"
 
 
-def compile_form(form: ufl.Form, degree: int, comm: MPI.Comm, entity_maps: list) -> Any:
-    """The DOLFINx form. Integrals that name no quadrature rule get `degree`. Collective."""
+def compile_form(form: ufl.Form, degree: int, comm: MPI.Comm, entity_maps: list) -> Assembler:
+    """Integrals that name no quadrature rule get `degree`. Collective."""
     form = ufl.Form(
         [
             part.reconstruct(metadata={"quadrature_degree": degree, **part.metadata()})
@@ -53,9 +55,10 @@ def compile_form(form: ufl.Form, degree: int, comm: MPI.Comm, entity_maps: list)
         ]
     )
     options = _compile(form, comm)
-    return dolfinx.fem.form(
+    compiled = dolfinx.fem.form(
         form, jit_options=options, jit_comm=MPI.COMM_SELF, entity_maps=entity_maps
     )
+    return Assembler(compiled, entity_maps)
 
 
 def compile_expression(expression: Any, points: np.ndarray, comm: MPI.Comm) -> Any:

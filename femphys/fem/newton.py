@@ -12,6 +12,7 @@ from petsc4py import PETSc
 from femphys.fem import options
 from femphys.fem.jacobian import Jacobian
 from femphys.fem.preconditioner import Preconditioner, is_singular
+from femphys.fem.recycling import Recycling
 from femphys.fem.system import System, wrap
 
 _REASONS = PETSc.SNES.ConvergedReason
@@ -19,6 +20,7 @@ _FAILURES = {
     _REASONS.DIVERGED_LINEAR_SOLVE: "the linear solver failed, as it does if nothing holds a field",
     _REASONS.DIVERGED_LINE_SEARCH: "no step lowered the residual",
     _REASONS.DIVERGED_MAX_IT: "the iterations did not settle",
+    _REASONS.DIVERGED_LOCAL_MIN: "the residual stopped falling",
 }
 _DEFAULTS = {
     "snes_max_it": 15,
@@ -35,6 +37,8 @@ _ROUND_OFF = 1e-4  # of what other fields could do to a field: a size below this
 _DIFFERENCE = 1e-6  # of a field's size
 _FORCING = (1e-4, 1e-2)  # the bounds of GMRES's tolerance with an old preconditioner
 
+_STALL, _PATIENCE = 0.8, 3  # the residual must fall to this share in so many iterations
+
 
 class NotConverged(Exception):
     """Raised on all ranks, with the cause as its message."""
@@ -48,6 +52,7 @@ class Newton:
         self._small = options.all_small(system)
         self._lags = self._settings.reuse and not self._small
         self._preconditioner = Preconditioner(system, jacobian)
+        self._x_scale = self._r_scale = np.ones(0)
 
     def restart(self) -> None:
         self._monolithic, self._first_change, self._norm = False, 1.0, 1.0
@@ -55,14 +60,15 @@ class Newton:
 
     def release(self) -> None:
         self._preconditioner.release()
+        self._recycling: Recycling | None = None
 
     def solve(self, x: np.ndarray, tolerance: float, start: np.ndarray, left: float) -> np.ndarray:
         """Solve F(x) = left * F(start) from the guess x, or raise NotConverged."""
         system, preconditioner = self._system, self._preconditioner
+        self._from_afar = x is start and not left  # such a solve may begin slowly, and yet succeed
         was_old = self._lags and not preconditioner.is_due
         if not was_old:
-            system.set_state(x)
-            preconditioner.linearise(self._monolithic)
+            self._rebuild(x, keep_stiffness=False)
         self._tolerance, self._offset = tolerance, left * system.residual(start) if left else 0.0
         self._at_guess: np.ndarray | None = system.residual(x) - self._offset
         self._choose_scales(x, self._at_guess)
@@ -82,6 +88,11 @@ class Newton:
         cause = _FAILURES.get(reason, "the residual is not finite, or grows")
         raise NotConverged(f"{cause}; the field {worst!r} is furthest from balance")
 
+    def _rebuild(self, x: np.ndarray, keep_stiffness: bool) -> None:
+        self.release()
+        self._system.set_state(x)
+        self._preconditioner.linearise(self._monolithic, keep_stiffness)
+
     def _choose_scales(self, x: np.ndarray, residual: np.ndarray) -> None:
         """Measure unknowns by their size, and residuals by the change that would remove them."""
         system, influence = self._system, self._preconditioner.influence
@@ -92,8 +103,11 @@ class Newton:
         np.maximum.at(sizes, split_of, np.max([system.scales, system.sizes(x), changes], axis=0))
         self._floors = _ROUND_OFF * (influence @ sizes)[split_of]
         counts = [split.owned for split in system.splits]
-        self._x_scale = np.repeat(np.maximum(sizes, influence @ sizes), counts)
-        self._r_scale = 1 / (stiffness * self._x_scale)
+        x_scale = np.repeat(np.maximum(sizes, influence @ sizes), counts)
+        r_scale = 1 / (stiffness * x_scale)
+        if self._recycling:
+            self._recycling.rescale(self._x_scale / x_scale, r_scale / self._r_scale)
+        self._x_scale, self._r_scale = x_scale, r_scale
 
     def _run(self, solution: np.ndarray) -> int:
         system = self._system
@@ -104,6 +118,7 @@ class Newton:
         chosen = {k: v for k, v in self._settings.petsc.items() if k.startswith(("snes_", "ksp_"))}
         self._final: np.ndarray | None = None
         self._change: float | None = None
+        self._norms: list[float] = []
         try:
             snes.setOptionsPrefix(prefix)
             snes.setFunction(self._function, f)
@@ -142,9 +157,11 @@ class Newton:
         if self._change is not None:
             expected = self._change * norm / self._norm
             if not self._lags or self._preconditioner.is_due:
-                self._system.set_state(self._x * self._x_scale)
-                self._preconditioner.linearise(self._monolithic, keep_stiffness=True)
-        self._norm = norm
+                self._rebuild(self._x * self._x_scale, keep_stiffness=True)
+        self._norm, self._in_krylov = norm, True
+        if self._lags:
+            self._recycling = self._recycling or Recycling(self._system.comm, len(self._x))
+            self._recycling.begin_solve()
         if self._lags and "ksp_rtol" not in self._settings.petsc:
             # No more digits than are still wanted, or than the linearisation is good for
             wanted = max(self._tolerance / (30 * expected + 1e-300), expected / 10)
@@ -155,21 +172,28 @@ class Newton:
         v = vector.array_r
         if not self._lags:
             product.array_w[:] = self._r_scale * self._preconditioner.jacobian(v * self._x_scale)
-        elif self._final is None and (size := vector.norm(PETSc.NormType.INFINITY)):
+        elif self._in_krylov and (size := vector.norm(PETSc.NormType.INFINITY)):
             step = _DIFFERENCE / size
             product.array_w[:] = (self._residual(self._x + step * v) - self._f) / step
-        else:
+            if self._recycling:
+                self._recycling.learn(v, product.array_r, product.norm())
+        else:  # the line search asks for the image of the Newton step, which is known
             product.array_w[:] = self._f
 
     def apply(self, _: PETSc.PC, residual: PETSc.Vec, step: PETSc.Vec) -> None:
         """PETSc's call for the preconditioner."""
-        step.array_w[:] = self._preconditioner(residual.array_r / self._r_scale) / self._x_scale
+        r, recycling = residual.array_r, self._recycling
+        step.array_w[:] = recycling.step(r, self._propose) if recycling else self._propose(r)
+
+    def _propose(self, residual: np.ndarray) -> np.ndarray:
+        return self._preconditioner(residual / self._r_scale) / self._x_scale
 
     def _inspect(self, x: PETSc.Vec, y: PETSc.Vec) -> bool:
         """Judge by the full Newton step, before a line search stumbles over round-off."""
         system, new, ksp = self._system, x.array_r - y.array_r, self._snes.getKSP()
         scales = np.max([system.scales, self._floors, system.sizes(new * self._x_scale)], axis=0)
         change, left = (system.sizes(y.array_r * self._x_scale) / scales).max(), 0.1
+        self._in_krylov = False
         if self._lags:
             reduction = max(ksp.getResidualNorm() / self._norm, 1e-16)
             self._preconditioner.record(ksp.getIterationNumber(), -math.log10(reduction))
@@ -186,4 +210,8 @@ class Newton:
     def _test(self, snes: PETSc.SNES, iteration: int, norms: tuple[float, float, float]) -> int:
         if self._final is not None or norms[2] == 0:
             return _REASONS.CONVERGED_SNORM_RELATIVE
+        self._norms = [*self._norms[:iteration], norms[2]]
+        earlier = self._norms[-1 - _PATIENCE] if iteration >= _PATIENCE else math.inf
+        if norms[2] > _STALL * earlier and not self._from_afar:
+            return _REASONS.DIVERGED_LOCAL_MIN
         return _REASONS.DIVERGED_MAX_IT if iteration >= snes.max_it else _REASONS.ITERATING

@@ -27,12 +27,16 @@ _SCALAR_MULTIGRID = {
     "pc_hypre_boomeramg_coarsen_type": "HMIS",
     "pc_hypre_boomeramg_interp_type": "ext+i",
     "pc_hypre_boomeramg_P_max": 4,
+    "pc_hypre_boomeramg_strong_threshold": 0.5,
+    "pc_hypre_boomeramg_no_CF": True,
 }
 _VECTOR_MULTIGRID = {
     "pc_type": "gamg",
+    "pc_mg_cycle_type": "w",  # its iterations do not grow with the number of levels
     "mg_levels_ksp_type": "richardson",
     "mg_levels_ksp_max_it": 2,
     "mg_levels_pc_type": "sor",
+    "mg_levels_pc_sor_local_forward": True,  # sweeping backwards through memory is thrice as slow
 }
 
 

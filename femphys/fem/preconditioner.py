@@ -54,16 +54,35 @@ class Preconditioner:
             self._pc.setFromOptions()
             names = [split.name for split in system.splits]
             self._pc.setFieldSplitIS(*zip(names, self._nest.getNestISs()[0], strict=True))
+            self._use_blocks(self._pc)
             self._pc.setUp()
             if self._pc.getType() == "fieldsplit" and "pc_fieldsplit_type" not in self._chosen:
                 solvers = dict(enumerate(self._pc.getFieldSplitSubKSP()))
                 for i in reversed(splits):
                     part = system.splits[i].slice
                     self._storage[part] = add_storage(system, self._jacobian, i, solvers)
-                    self._own(solvers[i])
+                    self._use_blocks(self._own(solvers[i]).getPC())
             self._pc.setUpOnBlocks()
         self.is_held = options.all_small(system) or not any(map(_moves_freely, own))
         self.is_due, self._first, self._waste = False, np.zeros(2), 0.0
+
+    def _use_blocks(self, pc: PETSc.PC) -> None:
+        """Give factors, or GAMG's finest level, a copy stored by node, which is twice as fast.
+
+        Few smoothers take such a matrix, so one that the user chose keeps the plain one.
+        """
+        matrix = pc.getOperators()[1]
+        if matrix.getType() == "nest" or matrix.getBlockSize() == 1:
+            return
+        is_tuned = any("mg_levels" in key or "mg_fine" in key for key in self._chosen)
+        if is_plain_lu(pc):
+            pc.setOperators(self._own(matrix.convert("baij", PETSc.Mat())))
+        elif pc.getType() == "gamg" and not is_tuned:
+            by_node = self._own(matrix.convert("baij", PETSc.Mat()))
+            pc.setOperators(by_node, matrix)
+            pc.setUp()
+            if (finest := pc.getMGLevels() - 1) > 0:
+                pc.getMGSmoother(finest).setOperators(by_node)
 
     def __call__(self, residual: np.ndarray) -> np.ndarray:
         self._in[:] = residual
@@ -143,6 +162,11 @@ def add_storage(
     if own and system.comm.allreduce(int(added.any())):
         own.shift(added)
     return added
+
+
+def is_plain_lu(pc: PETSc.PC) -> bool:
+    """Whether it is PETSc's own LU, which does not pivot."""
+    return pc.getType() == "lu" and pc.getFactorSolverType() == "petsc"
 
 
 def is_singular(solver: PETSc.KSP, diagonal: float) -> bool:

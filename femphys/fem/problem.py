@@ -9,8 +9,9 @@ import ufl
 from numpy.typing import ArrayLike
 
 from femphys.core.errors import InputError
+from femphys.fem.assembly import Assembler
 from femphys.fem.domain import Domain, Name, Predicate
-from femphys.fem.fields import Derived, Field, Parameter, Unknowns, unroll
+from femphys.fem.fields import Derived, Field, Parameter, Unknowns, symbols_in, unroll
 from femphys.fem.jit import compile_form
 from femphys.fem.sensors import Requirement, Sensor
 from femphys.fem.settings import Settings
@@ -60,6 +61,13 @@ class Problem:
         name = f"derived {len(self.derived_numbers):06d}"
         self.derived_numbers.append(Derived(self.domain.mesh, name, function, inputs))
         return self.derived_numbers[-1]
+
+    def varies(self, value: Any) -> bool:
+        """Whether a number, a function of time or a UFL scalar may change within a run."""
+        if not isinstance(value, ufl.core.expr.Expr):
+            return callable(value)
+        steady = {*map(id, self.parameters.values())}
+        return any(id(s) not in steady and not isinstance(s, Derived) for s in symbols_in(value))
 
     def field(
         self,
@@ -183,8 +191,8 @@ class Problem:
         self.observe(name, sensor, at, between_steps=True)
         self.changes[name] = relative
 
-    def compile(self, form: ufl.Form) -> Any:
-        """The DOLFINx form, by default with quadrature of twice the fields' highest degree."""
+    def compile(self, form: ufl.Form) -> Assembler:
+        """The form's assembler, by default with quadrature of twice the fields' highest degree."""
         for part in form.integrals():
             if part.subdomain_data() is None and part.subdomain_id() != "everywhere":
                 raise InputError(  # DOLFINx would take it for an integral over nothing

@@ -9,8 +9,8 @@ from petsc4py import PETSc
 
 from femphys.fem import options
 from femphys.fem.jacobian import Block, Jacobian
-from femphys.fem.parallel import total
-from femphys.fem.preconditioner import add_storage, is_singular
+from femphys.fem.parallel import least_squares
+from femphys.fem.preconditioner import add_storage, is_plain_lu, is_singular
 from femphys.fem.system import Split, System, wrap
 
 _MEMORY = 12  # secant pairs
@@ -84,8 +84,7 @@ class _BlockSolver:
         with options.applied(prefix, options.block_options(system, split)):
             self.ksp.setOperators(block.matrix)
             self.ksp.setFromOptions()
-            pc, self._by_node = self.ksp.getPC(), None
-            self._plain = pc.getType() == "lu" and pc.getFactorSolverType() == "petsc"
+            self._plain, self._by_node = is_plain_lu(self.ksp.getPC()), None
             if self._plain and split.block_size > 1:  # factors stored by node are 40% faster
                 self._by_node = block.matrix.convert("baij", PETSc.Mat())
                 self.ksp.setOperators(self._by_node)
@@ -117,7 +116,7 @@ class Anderson:
 
     def __init__(self, system: System) -> None:
         self._system = system
-        self._dg = np.zeros((_MEMORY, len(system.sample)))
+        self._dg = np.zeros((_MEMORY + 1, len(system.sample)))  # and then g
         self._sum = np.zeros((_MEMORY, system.owned))
         self.clear()
 
@@ -134,12 +133,9 @@ class Anderson:
         system, used = self._system, min(self._count, _MEMORY)
         if not used:
             return g
-        rows = np.vstack([self._dg[:used], g[system.sample]]) * (1 / scales)[system.sample_field]
-        gram = total(system.comm, rows @ rows.T)
-        lengths = np.sqrt(gram.diagonal()[:-1]) + 1e-100
-        regular = gram[:-1, :-1] / np.outer(lengths, lengths) + 1e-8 * np.eye(used)
-        c = np.linalg.solve(regular, gram[-1, :-1] / lengths) / lengths
-        return g - c @ self._sum[:used]
+        self._dg[used] = g[system.sample]
+        rows = self._dg[: used + 1] * (1 / scales)[system.sample_field]
+        return g - least_squares(system.comm, rows, 1e-8) @ self._sum[:used]
 
 
 class Reuse:

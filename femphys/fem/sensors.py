@@ -9,6 +9,7 @@ import ufl
 from numpy.typing import ArrayLike
 
 from femphys.core.errors import InputError
+from femphys.fem.assembly import CHUNK, Assembler
 from femphys.fem.fields import Field, Unknowns, symbols_in
 from femphys.fem.jit import compile_expression
 from femphys.fem.parallel import total
@@ -62,11 +63,12 @@ class Integral:
     def __init__(self, form: ufl.Form) -> None:
         if not isinstance(form, ufl.Form) or form.arguments():
             raise InputError("An Integral takes a scalar times a measure, with no test function.")
-        self.symbols, self._form, self._compiled = symbols_in(form), form, None
+        self.symbols, self._form = symbols_in(form), form
+        self._compiled: Assembler | None = None
 
     def read(self, problem: "Problem") -> np.ndarray:
         self._compiled = self._compiled or problem.compile(self._form)
-        return total(problem.comm, dolfinx.fem.assemble_scalar(self._compiled))
+        return total(problem.comm, self._compiled.scalar())
 
 
 class Values:
@@ -107,12 +109,15 @@ class Requirement:
             midpoint = basix.geometry(mesh.basix_cell()).mean(axis=0, keepdims=True)
             self._expression = compile_expression(quantity, midpoint, mesh.comm)
             owned = mesh.topology.index_map(mesh.topology.dim).size_local
-            self._cells = np.arange(owned, dtype=np.int32)
+            self._chunks = np.array_split(np.arange(owned, dtype=np.int32), owned // CHUNK + 1)
 
     def violation(self) -> str | None:
         """What is wrong and where, or None. Collective."""
         mesh, nodal = self._mesh, isinstance(self._quantity, Field)
-        values = self._quantity.values if nodal else self._expression.eval(mesh, self._cells)
+        if nodal:
+            values = self._quantity.values
+        else:
+            values = np.concatenate([self._expression.eval(mesh, cells) for cells in self._chunks])
         place = None
         if not values.min(initial=1.0) > 0:
             worst = values.argmin()

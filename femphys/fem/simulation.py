@@ -29,6 +29,7 @@ class Simulation:
         self._places = {name: _places(problem, name) for name in problem.sensors}
         self.readings: dict[str, dict[int, np.ndarray]] = {}  # by sensor and step, so far
         self.earlier_work: Counter[str] = Counter()
+        self._varying = list(filter(problem.varies, problem.derived_numbers))
         groups = _with_residuals(problem)
         if not problem.settings.sequential:
             groups = [[name for group in groups for name in group]]
@@ -109,9 +110,7 @@ class Simulation:
             if name not in parameters:
                 raise InputError(f"The parameter {name!r} needs a value.")
             parameter.value = float(parameters[name])
-        self._set_clock(problem.times[0], problem.times[1] - problem.times[0])
-        for derived in problem.derived_numbers:
-            derived.update()
+        self._set_clock(problem.times[0], problem.times[1] - problem.times[0], afresh=True)
         self.readings = {name: {} for name in problem.sensors}
         self.earlier_work.clear()
         for name, field in problem.fields.items():
@@ -121,12 +120,11 @@ class Simulation:
         for stage in self._stages:
             stage.restart()
 
-    def _set_clock(self, time: float, dt: float) -> None:
+    def _set_clock(self, time: float, dt: float, afresh: bool = False) -> None:
         problem = self.problem
         problem.time.value, problem.dt.value, problem.starting.value = time, dt, dt == _FOREVER
-        for derived in problem.derived_numbers:
-            if any(source is problem.time for source in derived.inputs):
-                derived.update()
+        for derived in problem.derived_numbers if afresh else self._varying:
+            derived.update()
 
     def _start(self) -> None:
         if self.problem.from_equilibrium:

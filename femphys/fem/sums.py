@@ -32,7 +32,7 @@ class CellIntegrals:
     def table(self) -> np.ndarray:
         """A row for each cell: its volume at rest, then all components of all integrals."""
         self._vector[:] = 0
-        dolfinx.fem.assemble_vector(self._vector.reshape(-1), self._form)
+        self._form.add_to_vector(self._vector.reshape(-1))
         return self._vector[self._rows]
 
     def split(self, table: np.ndarray, mean: bool) -> list[np.ndarray]:
@@ -100,7 +100,7 @@ class Reaction:
             self._prepare(problem)
         field, time = self._field, float(problem.time)
         self._vector.array[:] = 0
-        dolfinx.fem.assemble_vector(self._vector.array, self._form)
+        self._form.add_to_vector(self._vector.array)
         self._vector.scatter_reverse(dolfinx.la.InsertMode.add)
         residual = self._vector.array[: len(field.values)]
         for term in problem.terms[field.name]:

@@ -33,7 +33,7 @@ class Split:
     def number(self, field: Unknowns, indices: np.ndarray) -> np.ndarray:
         """Where a field's global indices lie in the split's, which run rank by rank."""
         rank = np.searchsorted(field.ranges, indices, side="right") - 1
-        position = [f.name for f in self.fields].index(field.name)
+        position = [id(f) for f in self.fields].index(id(field))
         shifts = [f.ranges[1:] for f in self.fields[:position]]
         shifts += [f.ranges[:-1] for f in self.fields[position + 1 :]]
         shift = sum(shifts, np.zeros(len(field.ranges) - 1, dtype=int))
@@ -71,31 +71,33 @@ class System:
         self.prescribed, self.stiffness = np.zeros((2, len(self.fixed_rows)))
 
         by_mesh: dict[int, list[Field]] = {}
-        self._products, self._sources = [], []
+        linear, self._sources = [], []
         for field in self.fields:
             terms = problem.terms[field.name]
             if not terms:
                 raise InputError(f"The field {field.name!r} has no residual: add one.")
             if isinstance(field, Field) and any(isinstance(term, ufl.Form) for term in terms):
                 by_mesh.setdefault(id(field.function_space.mesh), []).append(field)
-            self._products += [_Product(field, t) for t in terms if isinstance(t, Linear)]
+            linear += [(field, t) for t in terms if isinstance(t, Linear)]
             self._sources += [(field, t) for t in terms if isinstance(t, Source)]
         self._integrals = [_Integrals(problem, fields) for fields in by_mesh.values()]
+        self._products = _Products(self, linear) if linear else None
         self.restart()
 
     def restart(self) -> None:
         """Forget the sizes that the fields have had, and the work done on them."""
         self.work = dict.fromkeys(("newton_iterations", "krylov_iterations", "linearisations"), 0)
         self.scales = np.array([max(field.scale, 1e-100) for field in self.fields])
+        self._afresh = True
 
     def begin_step(self) -> None:
         """Evaluate what depends on time and parameters alone."""
         time = float(self.problem.time)
         for fixed, places in zip(self._fixed, self._places, strict=True):
             self.prescribed[places] = fixed.at(time)
-        for product in self._products:
-            product.factor = value_of(product.term.factor, time)
-        self._load = np.zeros(self.owned)
+        if self._products:
+            self._products.factors.update(time, self._afresh)
+        self._load, self._afresh = np.zeros(self.owned), False
         for field, source in self._sources:
             inflow = value_of(source.factor, time) * source.vector[field.owned]
             self._load[self.slice_of[field.name]] -= inflow
@@ -114,8 +116,8 @@ class System:
         residual = self._load.copy()
         for integrals in self._integrals:
             integrals.add_to(residual, self.slice_of)
-        for product in self._products:
-            product.add_to(residual, self.slice_of)
+        if self._products:
+            self._products.add_to(residual)
         residual[self.fixed_rows] = self.stiffness * (x[self.fixed_rows] - self.prescribed)
         return residual
 
@@ -126,8 +128,8 @@ class System:
         return largest(self.comm, sizes)
 
     def destroy(self) -> None:
-        for product in self._products:
-            product.destroy()
+        if self._products:
+            self._products.destroy()
 
 
 def _linked(problem: Problem, names: Sequence[str]) -> list[list[str]]:
@@ -164,34 +166,55 @@ class _Integrals:
     def add_to(self, residual: np.ndarray, slices: dict[str, slice]) -> None:
         values = self._vector.array
         values[:] = 0
-        dolfinx.fem.assemble_vector(values, self._form)
+        self._form.add_to_vector(values)
         self._vector.scatter_reverse(dolfinx.la.InsertMode.add)
         for name, rows in self._rows.items():
             residual[slices[name]] += values.take(rows)
 
 
-class _Product:
-    """A Linear term as a PETSc matrix, which fetches the values that other ranks own."""
+class _Products:
+    """All Linear terms as one PETSc matrix, which fetches the values that other ranks own."""
 
-    def __init__(self, row: Unknowns, term: Linear) -> None:
-        self.term, self.factor, self._name = term, np.nan, row.name
-        mine, column = sparse.csr_array(term.matrix)[row.owned], term.field
-        self._rows = np.flatnonzero(np.diff(mine.indptr))
-        mine = mine[self._rows]
-        mine.sum_duplicates()
-        csr = (mine.indptr.astype(PETSc.IntType), mine.indices.astype(PETSc.IntType), mine.data)
-        sizes = ((len(self._rows), None), (len(column.values), column.size))
-        self._matrix = PETSc.Mat().createAIJ(sizes, csr=csr, comm=row.comm)
-        self._result = np.zeros(len(self._rows))
-        self._vectors = [wrap(array, row.comm) for array in (column.values, self._result)]
+    def __init__(self, system: System, terms: list[tuple[Unknowns, Linear]]) -> None:
+        self._columns = Split(list({id(t.field): t.field for _, t in terms}.values()), 0)
+        self.factors = _Factors(system.problem, [term for _, term in terms])
+        parts, rows = [], []
+        for row, term in terms:
+            mine = sparse.csr_array(term.matrix)[row.owned]
+            used = np.flatnonzero(np.diff(mine.indptr))
+            rows.append(used + system.slice_of[row.name].start)
+            mine = mine[used]
+            csr = mine.data, self._columns.number(term.field, mine.indices), mine.indptr
+            parts.append(sparse.csr_array(csr, (len(used), self._columns.size)))
+        self._rows, self._counts = np.concatenate(rows), list(map(len, rows))
+        stacked = sparse.vstack(parts, format="csr", dtype=float)
+        stacked.sum_duplicates()
+        csr = *(a.astype(PETSc.IntType) for a in (stacked.indptr, stacked.indices)), stacked.data
+        sizes = (len(self._rows), None), (self._columns.owned, self._columns.size)
+        self._matrix = PETSc.Mat().createAIJ(sizes, csr=csr, comm=system.comm)
+        self._given, self._result = np.zeros(self._columns.owned), np.zeros(len(self._rows))
+        self._vectors = [wrap(array, system.comm) for array in (self._given, self._result)]
 
-    def add_to(self, residual: np.ndarray, slices: dict[str, slice]) -> None:
+    def add_to(self, residual: np.ndarray) -> None:
+        np.concatenate([field.values for field in self._columns.fields], out=self._given)
         self._matrix.mult(*self._vectors)
-        residual[slices[self._name]][self._rows] += self.factor * self._result
+        np.add.at(residual, self._rows, self._result * self.factors.values.repeat(self._counts))
 
     def destroy(self) -> None:
         for item in (self._matrix, *self._vectors):
             item.destroy()
+
+
+class _Factors:
+    """The factors of some terms. Those that parameters alone decide are evaluated once a run."""
+
+    def __init__(self, problem: Problem, terms: list[Linear]) -> None:
+        self._factors, self.values = [term.factor for term in terms], np.zeros(len(terms))
+        self._varying = [i for i, factor in enumerate(self._factors) if problem.varies(factor)]
+
+    def update(self, time: float, afresh: bool) -> None:
+        for i in range(len(self._factors)) if afresh else self._varying:
+            self.values[i] = value_of(self._factors[i], time)
 
 
 def wrap(array: np.ndarray, comm: Any) -> PETSc.Vec:

@@ -42,5 +42,5 @@ def test_building_again_compiles_nothing_new():
     forms = set()
     for _ in range(30):  # UFL's running counts pass 10 and 100
         problem = rod()
-        forms.add(problem.compile(*problem.terms["temperature"]).module.__file__)
+        forms.add(problem.compile(*problem.terms["temperature"]).form.module.__file__)
     assert len(forms) == 1 and forms.pop().startswith(str(cache_folder()))
