@@ -27,7 +27,9 @@ def main():
         ours.append(seconds)
         error = max(error, abs(flat(result) / flat(textbook.observe()) - 1).max())
 
-    ratio_row("Lung patch, one solve", np.mean(ours[:SOLVES]), np.mean(theirs[:SOLVES]), 25)
+    ratio_row(
+        "Lung patch, one solve", np.mean(ours[:SOLVES]), np.mean(theirs[:SOLVES]), 25, goal=60
+    )
     row("Lung patch against the baseline, 2 to 40 kPa", "1e-6", f"{error:.1e}", error < 1e-6)
     _, soft = timed(lambda: model(young_diseased=0.05))
     row("Lung patch with a lesion of 0.05 kPa", "solves", f"{soft:.2f} s", True)

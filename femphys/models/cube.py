@@ -33,7 +33,12 @@ class Cube:
     resistivity: float = 1.0
 
     vectorised: ClassVar[bool] = True
-    units: ClassVar[dict[str, str]] = {"young": "Pa", "displacement": "m", "current": "A"}
+    units: ClassVar[dict[str, str]] = {
+        "young": "Pa",
+        "force": "N",
+        "displacement": "m",
+        "current": "A",
+    }
     sensor_columns: ClassVar[dict[str, tuple[str, ...]]] = {
         "displacement": ("force",),
         "current": ("force",),

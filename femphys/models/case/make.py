@@ -18,7 +18,7 @@ from femphys.core.errors import FemphysError, InputError
 from femphys.core.schema import Section
 from femphys.fem.cache import cache_root
 from femphys.models.case.reading import Reading
-from femphys.runs.sources import Script, Sources, digest_of
+from femphys.runs.dependencies.sources import Script, Sources, digest_of
 
 
 class Make(Section):

@@ -15,7 +15,7 @@ from femphys.core.schema import at, read_toml
 from femphys.fem.model import FiniteElementModel
 from femphys.models.case.reading import Reading
 from femphys.models.case.tables import Tables, read_tables
-from femphys.runs.sources import digest_of
+from femphys.runs.dependencies.sources import digest_of
 
 if TYPE_CHECKING:
     from femphys.models.case.build import Build
