@@ -114,7 +114,7 @@ class Rows:
 
 
 def main(parts):
-    sys.path.append(str(TESTS))
+    sys.path[0] = str(TESTS)  # some benchmarks are named like folders of tests
     import figures  # noqa: F401
 
     for part in parts:
