@@ -7,6 +7,7 @@ import hypothesis
 import meshio
 import numpy as np
 import pytest
+from figures import below
 from hypothesis import strategies as st
 from mpi4py import MPI
 from scipy import optimize, spatial, special
@@ -98,8 +99,7 @@ def test_uniform_tissue_reaches_the_ventilation_perfusion_balance(case, unit, kp
     }
     result = case(RIGID, changes)()
     found = np.array([result[name] for name in names]) / kpa
-    print(found, abs(found / expected - 1).max())
-    np.testing.assert_allclose(found, expected, rtol=1e-6)
+    below(f"Gases against the ventilation-perfusion balance, in {unit}", found / expected - 1, 1e-6)
     assert result["vein_saturation"] == pytest.approx(1 / (1 + (3.6 / expected[2]) ** 3), 1e-6)
     assert result["artery_o2_volume"] == pytest.approx(10 * np.pi * contents(5.3, 6.1)[0], 1e-6)
     assert found[2:] == pytest.approx(found[:2], rel=0.1)  # blood leaves near alveolar values

@@ -3,8 +3,8 @@
 import tomllib
 from pathlib import Path
 
-import numpy as np
 import pytest
+from figures import below
 
 from femphys.models import Case
 
@@ -23,5 +23,4 @@ def test_the_4c_gases_agree(reference, name, tolerance):
     for sensor, values in expected[name]["values"].items():
         mass_fractions = result[sensor] * density[values["gas"]] / density[values["fluid"]]
         errors += list(abs(mass_fractions / values["mass_fractions"] - 1))
-    print(f"{name}: {np.max(errors):.1e}")
-    assert np.max(errors) < tolerance
+    below(f"4C case {name} with gases, relative difference", errors, tolerance)

@@ -5,6 +5,7 @@ import json
 import meshio
 import numpy as np
 import pytest
+from figures import below
 from scipy import spatial
 
 from femphys import InputError
@@ -98,7 +99,8 @@ def test_voltages_converge_to_the_series(disc, degree):
         for rings in (8, 16, 32)
     ]
     assert np.all(np.log2(np.divide(errors[:-1], errors[1:])) > 1.7)
-    assert errors[-1] < (3e-3 if degree == 1 else 3e-4)
+    what = f"Impedance of a disc against its series, degree {degree}"
+    below(what, errors[-1], 3e-3 if degree == 1 else 3e-4)
 
 
 def test_values_may_be_parameters_and_changes_are_from_the_start(disc):
@@ -159,7 +161,8 @@ def test_an_uneven_lung_gives_reciprocal_voltages_on_any_ranks(disc, mpirun):
     alone = disc(8, changes)()["electrode_voltage"]
     assert not np.allclose(alone[:8], alone[8:], rtol=1e-3, atol=0)  # the mesh alone is symmetric
     drive, column = np.indices(alone.shape)
-    np.testing.assert_allclose(alone[(drive + 2 + column) % 16, 12 - column], alone, rtol=1e-10)
+    swapped = alone[(drive + 2 + column) % 16, 12 - column]
+    below("Impedance, departure from reciprocity", swapped / alone - 1, 1e-10)
     job = mpirun(f"""
 from mpi4py import MPI
 from femphys.models import Case

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from figures import below
 from mpi4py import MPI
 from scipy import optimize
 
@@ -39,9 +40,8 @@ def test_the_4c_cases_agree_and_conserve_both_fluids(reference, name):
     expected = reference("4c/expected")[name]
     outcome = simulate(Case(FOUR_C / f"{name}.toml"), MPI.COMM_SELF)
     errors = [abs(outcome.fields[key] - values).max() for key, values in expected["values"].items()]
-    print(f"{name}: error {max(errors):.1e}, balance {outcome.volume_balance:.1e}")
-    assert max(errors) < expected["tolerance"]
-    assert outcome.volume_balance < 1e-6
+    below(f"4C case {name}, largest difference", errors, expected["tolerance"])
+    below(f"4C case {name}, volume balance", outcome.volume_balance, 1e-6)
 
 
 def steps_through(times):
@@ -72,8 +72,7 @@ def test_terzaghi_column(reference, case, storage):
         abs(result["air_pressure"] * slower - expected["p"][2:]).max() / expected["p0"],
         abs((result["displacement"][:, 0] - settlement) / drained).max(),
     )
-    print("Terzaghi:", np.round(errors, 4))
-    assert max(errors) < 5e-3
+    below(f"Terzaghi's column{', compressible air' * bool(storage)}, largest error", errors, 5e-3)
 
 
 def test_mandel_slab(reference, case, tmp_path):
@@ -119,8 +118,7 @@ displacement_y = { file = "plate.csv" }
         abs(result["displacement"] - expected["u_x"][2:]).max() / expected["u_x_edge_undrained"],
         abs(result["force"] + 1).max(),
     )
-    print("Mandel:", np.round(errors, 4))
-    assert max(errors) < 5e-3
+    below("Mandel's slab, largest error", errors, 5e-3)
     assert result["air_pressure"][:, 0].max() > 1.09 * expected["p0"]  # the Mandel-Cryer rise
 
 
@@ -153,8 +151,8 @@ def test_the_patch_in_si_units_gives_the_same_answer(start):
     for name in ("displacement", "blood_fraction"):
         changes[f"sensors.{name}.points"] = 1e-3 * np.array(patch.tables.sensors[name].points)
     mm, si = (simulate(each, MPI.COMM_SELF) for each in (patch, patch.changed(changes)))
-    for name, factor in [("displacement", 1e3), ("blood_fraction", 1), ("airway_flow", 1e9)]:
-        print(name, abs(factor * si.fields[name] / mm.fields[name] - 1).max())
-        np.testing.assert_allclose(factor * si.fields[name], mm.fields[name], rtol=1e-6)
-    print("balance", mm.volume_balance, si.volume_balance)
-    assert max(mm.volume_balance, si.volume_balance) < 1e-6
+    factors = {"displacement": 1e3, "blood_fraction": 1, "airway_flow": 1e9}
+    errors = [abs(f * si.fields[name] / mm.fields[name] - 1).max() for name, f in factors.items()]
+    below(f"Lung patch ({start} start), m and Pa against mm and kPa", errors, 1e-6)
+    balances = mm.volume_balance, si.volume_balance
+    below(f"Lung patch ({start} start), volume balance", balances, 1e-6)

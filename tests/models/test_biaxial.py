@@ -5,6 +5,7 @@ import sys
 
 import numpy as np
 import pytest
+from figures import below
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import optimize
@@ -26,11 +27,13 @@ def test_stresses_match_the_closed_form(known):
 
 
 def test_strains_match_the_reference(known):
+    errors = []
     for row in known["strains"]["rows"]:
         sheet = Biaxial([row["angle"]], tension_only=row["tension_only"])
         strain = sheet(k1=row["k1"], k2=row["k2"])["strain"][0, known["strains"]["load_indices"]]
-        assert pytest.approx(np.array([row["e1"], row["e2"]]), abs=1e-8) == strain.T
+        errors.append(strain.T - [row["e1"], row["e2"]])
         assert sheet.stresses[0, -1] == pytest.approx(row["end_stress"])
+    below("Biaxial strains against an independent solver", errors, 1e-8)
 
 
 def test_the_fibre_strain_changes_sign_at_the_reference_angle(known):

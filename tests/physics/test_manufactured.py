@@ -6,6 +6,7 @@ Its sources come from the balances in their spatial form, written here apart fro
 import numpy as np
 import pytest
 import ufl
+from figures import figure, near
 from mpi4py import MPI
 
 from femphys import fem
@@ -100,13 +101,12 @@ def test_the_order_in_space(cell_type, degree, cells):
     """With dt ~ h^2, all converge with order 2, but for the gradient of a linear displacement."""
     coarse, fine = (errors(cell_type, degree, n, n * n // 4, 1) for n in (cells, 2 * cells))
     orders = np.log2(coarse / fine)
-    print(cell_type, degree, cells, fine, orders.round(2))
-    np.testing.assert_allclose(orders[1:], [degree, 2, 2], atol=0.2)
-    assert orders[0] > 1.8
+    what = f"Orders of u, Grad u, pA, pB: {cell_type}, degree {degree}, {2 * cells} cells a side"
+    met = orders[0] > 1.8 and np.abs(orders[1:] - [degree, 2, 2]).max() <= 0.2
+    figure(what, f"2, {degree}, 2, 2 ± 0.2", ", ".join(f"{order:.2f}" for order in orders), met)
 
 
 @pytest.mark.parametrize("cell_type", ["quadrilateral", "tetrahedron"])
 def test_the_order_in_time_is_one(cell_type):
     orders = np.log2(errors(cell_type, 1, 3, 32, 0) / errors(cell_type, 1, 3, 64, 0))
-    print(cell_type, orders.round(2))
-    np.testing.assert_allclose(orders, 1, atol=0.05)
+    near(f"Their orders in time: {cell_type}, 64 steps", orders, 1, 0.05)
