@@ -4,6 +4,8 @@ import itertools
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
+import numpy as np
+
 from femphys.core.errors import InputError, unknown_name
 
 CLASSICAL = ("d-optimal", "a-optimal")
@@ -56,7 +58,11 @@ def _sum(parts: Iterable[tuple[float, Terms]]) -> Terms:
     return {known: coefficient for known, coefficient in result.items() if coefficient}
 
 
-def table(quantities: Sequence[Terms]) -> tuple[list[frozenset[str]], list[list[float]]]:
-    """The sets of known parameters that are needed, and a row of coefficients for each quantity."""
-    sets = list(dict.fromkeys(known for terms in quantities for known in terms))
-    return sets, [[terms.get(known, 0.0) for known in sets] for terms in quantities]
+class Quantities:
+    """Some criteria as rows of `coefficients`, with a column for each set of `known` parameters."""
+
+    def __init__(self, criteria: Sequence[Terms]) -> None:
+        self.known = list(dict.fromkeys(known for terms in criteria for known in terms))
+        self.coefficients = np.array(
+            [[terms.get(k, 0.0) for k in self.known] for terms in criteria]
+        )

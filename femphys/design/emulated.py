@@ -7,12 +7,13 @@ import numpy as np
 from scipy import spatial
 
 from femphys.core.errors import OutOfRuns
-from femphys.design.candidates import Candidate
 from femphys.design.experiment import Source
-from femphys.design.features import Features
+from femphys.design.experiment.candidates import Candidate
+from femphys.design.experiment.features import Features
 from femphys.runs import Runs
 from femphys.surrogates.emulator import Emulator, Progress
 from femphys.surrogates.emulator_field import FieldFit
+from femphys.surrogates.pod import POD
 
 #: From the features' map and an older and a newer source, the error of each quantity.
 Effect = Callable[[Features, Source, Source], np.ndarray]
@@ -24,15 +25,20 @@ _OLDER = 0.75  # the fit to compare with has at most this share of the runs
 
 def _source(fits: dict[str, FieldFit], z: np.ndarray, features: Features) -> Source:
     """A fit is linear in its data, so it gives the features without forming the fields."""
-    mapped = {
-        name: features.of_field(name, fit(z[: len(fit.worked)][fit.worked]))
-        for name, fit in fits.items()
-    }
-    centres = {name: np.median(values, axis=0) for name, values in mapped.items()}
-    offsets = {name: mapped[name] - centres[name] for name in fits}
-    return lambda points: features.joined(
-        {n: fit.function(fit.variables(points), offsets[n]) + centres[n] for n, fit in fits.items()}
-    )
+    each = {name: _of_field(name, fit, z, features) for name, fit in fits.items()}
+    return lambda points: features.joined({name: of(points) for name, of in each.items()})
+
+
+def _of_field(name: str, fit: FieldFit, z: np.ndarray, features: Features) -> Source:
+    values = features.of_field(name, fit(z[: len(fit.worked)][fit.worked]))
+    centre, sizes = np.median(values, axis=0), values.std(axis=0) + 1e-300
+    # Many features vary in few ways. Under plain noise they are in units of it.
+    plain = all(part.is_plain for part in features.parts)
+    pod = POD((values - centre) / sizes, plain * 1e-3 / max(sizes.max(), 100), relative=False)
+    if not 0 < pod.rank < len(centre) / 2:
+        return lambda points: fit.function(fit.axes(points), values - centre) + centre
+    amounts, modes = pod.project((values - centre) / sizes), pod.modes * sizes
+    return lambda points: fit.function(fit.axes(points), amounts) @ modes + centre
 
 
 @dataclass(frozen=True)
@@ -79,11 +85,12 @@ def emulate(
         features = features_of(emulator(z[:512]))
         earlier = [fit for count, fit in history if count <= _OLDER * len(emulator.z)]
         older = _source((earlier or [history[0][1]])[-1], emulator.z, features)
-        newest = _source(emulator.fits, emulator.z, features)
+        newest, fails = _source(emulator.fits, emulator.z, features), emulator.failed.any()
 
         def source(points: np.ndarray) -> np.ndarray:
             values = newest(points)
-            values[emulator.seems_to_fail(points)] = np.nan
+            if fails:
+                values[emulator.seems_to_fail(points)] = np.nan
             return values
 
         doubt = float(np.mean(_on_the_edge(emulator, z)))

@@ -6,15 +6,17 @@ from typing import Any, Literal, Unpack
 
 import numpy as np
 
-from femphys.core.errors import InputError, Untrustworthy
+from femphys.core.errors import InputError
 from femphys.core.estimate import Estimate, relative_increase
 from femphys.core.model import Model
 from femphys.core.prior import Prior, PriorLike
 from femphys.core.settings import FailurePolicy
-from femphys.design import criteria, engine
-from femphys.design.belief import separable
-from femphys.design.plan import Plan
-from femphys.design.routes import Routes
+from femphys.design import criteria
+from femphys.design.experiment.belief import separable
+from femphys.design.experiment.plan import Plan
+from femphys.design.gain.estimate import estimate
+from femphys.design.gain.simulation import Simulation
+from femphys.design.routes import Attempt, Routes
 from femphys.inverse.infer import subsets_to_compute
 from femphys.inverse.posterior import Subset, as_subset
 from femphys.plots.blocks import Block, Table, Text, as_html, as_text
@@ -159,42 +161,34 @@ def expected_information(
         names, fields = plan.prior.names, tuple(plan.fields)
         chosen = model_prior.names if about is None else criteria.check_about(about, names)
         targets = list(dict.fromkeys([chosen, *[(name,) for name in chosen if each_parameter]]))
-        quantities = [criteria.joint(target, names) for target in targets]
+        quantities = criteria.Quantities([criteria.joint(target, names) for target in targets])
         wanted = subsets_to_compute(fields, subsets)
         designs = [tuple(map(fields.index, subset)) for subset in wanted]
-        result, fault = None, f"max_runs = {runs.max_runs:,} is too few."
-        for setting in Routes(plan, list(plan.fields.values()), designs, quantities):
-            outcomes = [engine.estimate(setting, d, quantities, plan.tolerance) for d in designs]
+
+        def attempt(simulation: Simulation) -> Attempt[ExpectedInformation]:
+            outcomes = [estimate(simulation, design, plan.tolerance) for design in designs]
             gains = {
                 subset: dict(zip(targets, _not_negative(outcome.estimate), strict=True))
                 for subset, outcome in zip(wanted, outcomes, strict=True)
             }
-            whole, earlier = gains[fields][chosen], result
             result = ExpectedInformation(
-                whole.value,
-                whole.error,
-                fields,
-                chosen,
-                gains,
-                tuple(plan.data),
-                plan.tolerance,
-                setting.route,
-                plan.counts,
-                list(runs.failures),
-                setting.notes(),
+                **vars(gains[fields][chosen]),
+                fields=fields,
+                about=chosen,
+                gains=gains,
+                given=tuple(plan.data),
+                tolerance=plan.tolerance,
+                route=simulation.route,
+                runs=plan.counts,
+                failures=list(runs.failures),
+                notes=simulation.notes(),
             )
-            faults = [setting.fault, *(outcome.fault for outcome in outcomes)]
-            if not any(faults):
-                return result
-            if earlier is None or result.error < earlier.error:
-                fault = next(filter(None, faults))
-            else:
-                result = earlier
-    raise Untrustworthy(
-        f"The expected information is not within {plan.tolerance:g} nats. {fault}", result, runs
-    )
+            return Attempt(result, result.error, next((o.fault for o in outcomes if o.fault), ""))
+
+        routes = Routes(plan, list(plan.fields.values()), designs, quantities)
+        return routes.follow(attempt, "The expected information is")
 
 
-def _not_negative(estimate: Estimate) -> list[Estimate]:
-    values = np.maximum(estimate.value, 0).tolist()
-    return [Estimate(*pair) for pair in zip(values, estimate.error.tolist(), strict=True)]
+def _not_negative(gains: Estimate) -> list[Estimate]:
+    values = np.maximum(gains.value, 0).tolist()
+    return [Estimate(*pair) for pair in zip(values, gains.error.tolist(), strict=True)]

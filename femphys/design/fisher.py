@@ -5,18 +5,19 @@ from typing import Any, Unpack
 
 import numpy as np
 
+from femphys.core.chunks import chunks
 from femphys.core.errors import InputError, OutOfRuns, RunFailed, Untrustworthy, unknown_name
 from femphys.core.estimate import Estimate
 from femphys.core.model import Model
 from femphys.core.prior import Prior, PriorLike
 from femphys.core.quasi import quasi_uniform
-from femphys.design.experiment import STEP, Design, Experiment
-from femphys.design.laplace import Linearised, padded, summed
-from femphys.design.plan import Plan
-from femphys.design.trials import BLOCKS, block_error
+from femphys.design.experiment import Design, Experiment
+from femphys.design.experiment.experiment import STEP
+from femphys.design.experiment.linearised import Linearised, padded, summed
+from femphys.design.experiment.plan import Plan
+from femphys.design.gain.simulation import Simulation
+from femphys.design.gain.trials import BLOCKS, block_error
 from femphys.runs import RunOptions, Runs
-
-_NUMBERS = 1_000_000
 
 
 def fisher_information(
@@ -47,17 +48,17 @@ def fisher_information(
             )
             if not np.isfinite(z).all():
                 raise InputError(f"`at` must give each of {', '.join(names)}, inside its prior.")
-            u = np.linalg.solve(experiment.belief.factor, (z - experiment.belief.centre).T).T
+            u = experiment.belief.u(z)
             if experiment.failed(features := experiment(u))[0]:
                 raise RunFailed(f"The run at {dict(at)} failed: {runs.failures[-1].reason}")
             ahead, behind = (
-                _in_parameters(experiment, u, features, s).sum(axis=0)[0] for s in (1, -1)
+                _summed(experiment, u, features, np.ones(1), side).sum(axis=0) for side in (1, -1)
             )
             return Estimate((ahead + behind) / 2, np.abs(ahead - behind) / 2)
         count, result = 8 * BLOCKS, None
         try:
             while True:
-                blocks = block_means(experiment, count, seed).sum(axis=0)
+                blocks = _block_means(experiment, count, seed).sum(axis=0)
                 mean = blocks.mean(axis=0)
                 result = Estimate(mean, block_error(blocks))
                 scales = np.sqrt(np.outer(np.diag(mean), np.diag(mean)))
@@ -68,18 +69,20 @@ def fisher_information(
             raise Untrustworthy(f"The mean has not settled. {error}", result, runs) from None
 
 
-def _in_parameters(
-    experiment: Experiment, u: np.ndarray, features: np.ndarray, side: int = 1
+def _summed(
+    experiment: Experiment, u: np.ndarray, features: np.ndarray, weight: np.ndarray, side: int = 1
 ) -> np.ndarray:
-    """Each candidate's Fisher information about the parameters themselves, at each point."""
+    """Each candidate's Fisher information about the parameters themselves, summed over points."""
     belief, steps = experiment.belief, side * np.eye(u.shape[1])
     here = belief.prior.from_normal(belief.z(u))
     beside = np.stack([belief.prior.from_normal(belief.z(u + STEP * s)) for s in steps], axis=1)
     inverse = np.linalg.inv((beside - here[:, None]) / STEP)
-    return inverse @ Linearised(experiment, u, features, steps).fisher @ inverse.mT
+    linearised = Linearised(experiment, u, features, steps)
+    slopes = np.ascontiguousarray((inverse @ linearised.slopes).T)
+    return np.add.reduceat(slopes * weight @ slopes.mT, linearised.starts[:-1])
 
 
-def block_means(experiment: Experiment, count: int, seed: int) -> np.ndarray:
+def _block_means(experiment: Experiment, count: int, seed: int) -> np.ndarray:
     """Each candidate's mean in each block of points: shape (candidates + 1, blocks, ...)."""
     belief = experiment.belief
     uniform = quasi_uniform(count, belief.dimension, np.random.default_rng([seed, 5]))
@@ -87,36 +90,56 @@ def block_means(experiment: Experiment, count: int, seed: int) -> np.ndarray:
     points = belief.quantile(np.clip(uniform, 1e-6, 1 - 1e-6)).reshape(BLOCKS, -1, belief.dimension)
     sums = np.zeros((len(experiment.parts) + 1, BLOCKS, belief.dimension, belief.dimension))
     total, top = 0.0, None
-    pieces = points[0].size * belief.dimension * (experiment.width + len(sums)) // _NUMBERS + 1
     for block, members in enumerate(points):
-        for u in np.array_split(members, min(pieces, len(members))):
+        for u in (members[at] for at in chunks(len(members), belief.dimension * experiment.width)):
             features = experiment(u)
             log_weight = experiment.log_weight(u, features, u)
             if (good := log_weight > -np.inf).any():
                 top = log_weight.max() if top is None else top
                 weight = np.exp(np.minimum(log_weight[good] - top, 600))
-                fisher = _in_parameters(experiment, u[good], features[good])
-                sums[:, block] += np.einsum("n,cnij->cij", weight, fisher)
+                sums[:-1, block] += _summed(experiment, u[good], features[good], weight)
                 total += weight.sum()
     return sums * BLOCKS / total
 
 
-def classical(
-    blocks: np.ndarray, designs: Sequence[Design], about: Sequence[int], spreads: np.ndarray
-) -> Estimate:
-    """log det and minus the trace of the inverse of H, the mean Fisher matrix: shape (designs, 2).
+class ClassicalCriteria:
+    """log det H and -trace(H⁻¹), H being a design's mean Fisher matrix: shape (designs, 2).
 
     Other parameters than those in the columns `about` are eliminated first. Where H is singular,
-    in units of the parameters' `spreads`, both are minus infinity.
+    both are minus infinity. If they are `decisive`, they get more points.
     """
+
+    def __init__(self, simulation: Simulation, about: Sequence[int], decisive: bool) -> None:
+        experiment, belief = simulation.experiment, simulation.experiment.belief
+        most = min(
+            experiment.runs_left() / 16 / (belief.dimension + 2), 2**16 if decisive else 2**12
+        )
+        self._means = [
+            _block_means(each, 1 << int(np.log2(max(most, BLOCKS))), simulation.trials.seed)
+            for each in filter(None, [experiment, simulation.older])
+        ]
+        self._spreads = belief.prior.from_normal(belief.z(simulation.trials(0, 128).u)).std(axis=0)
+        self._about = list(about)
+
+    def __call__(self, designs: Sequence[Design]) -> Estimate:
+        first, *older = (_classical(m, designs, self._about, self._spreads) for m in self._means)
+        with np.errstate(invalid="ignore"):
+            moved = sum(np.nan_to_num(np.abs(other.value - first.value)) for other in older)
+        return Estimate(first.value, first.error + moved)
+
+
+def _classical(
+    blocks: np.ndarray, designs: Sequence[Design], about: Sequence[int], spreads: np.ndarray
+) -> Estimate:
+    """H counts as singular if it is so in units of the parameters' `spreads`."""
     result = Estimate(np.full((len(designs), 2), -np.inf), np.zeros((len(designs), 2)))
-    table, step = padded(designs), _NUMBERS // blocks[0].size + 1
-    for start in range(0, len(designs), step):
-        each = summed(blocks, table[start : start + step])
+    table = padded(designs)
+    for at in chunks(len(designs), blocks[0].size):
+        each = summed(blocks, table[at])
         mean = each.mean(axis=1)
         values = np.linalg.eigvalsh(mean * np.outer(spreads, spreads))
         regular = values[:, 0] > 1e-13 * np.abs(values[:, -1])
-        rows, inverse = start + np.flatnonzero(regular), np.linalg.inv(mean[regular])[:, about]
+        rows, inverse = at.start + np.flatnonzero(regular), np.linalg.inv(mean[regular])[:, about]
         covariance = inverse[..., about]
         changes = inverse[:, None] @ each[regular] @ inverse[:, None].mT
         result.value[rows, 0] = -np.linalg.slogdet(covariance)[1]

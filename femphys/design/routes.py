@@ -1,19 +1,21 @@
 """The two ways to evaluate a model, itself or its surrogate, in the order worth trying."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Generic, TypeVar
 
 import numpy as np
 
 from femphys.core.errors import InputError, Untrustworthy
-from femphys.design import criteria
-from femphys.design.candidates import Candidate, measured
+from femphys.design.criteria import Quantities
 from femphys.design.emulated import emulate
 from femphys.design.experiment import Design, Experiment, Source
-from femphys.design.features import Features, Fields
-from femphys.design.laplace import Linearised
-from femphys.design.plan import NUMBERS_PER_BATCH, Plan
-from femphys.design.setting import Setting
+from femphys.design.experiment.candidates import Candidate, measured
+from femphys.design.experiment.features import Features, Fields
+from femphys.design.experiment.linearised import Linearised
+from femphys.design.experiment.plan import NUMBERS_PER_BATCH, Plan
+from femphys.design.gain.simulation import Simulation
 
 MAX_READINGS = 50_000
 _FEWEST_DIRECT = 20_000  # runs, below which the model itself is not sampled
@@ -21,15 +23,27 @@ _PLENTY = 100_000  # runs, from which a doubtful surrogate is not worth having
 _MANY_READINGS, _MANY_TERMS = 100, 12  # from which a surrogate pays even for a vectorised model
 
 
+Result = TypeVar("Result")
+
+
+@dataclass(frozen=True)
+class Attempt(Generic[Result]):
+    """`fault` says why the result's `error` is above the tolerance, if it is."""
+
+    result: Result
+    error: float
+    fault: str
+
+
 class Routes:
-    """Iterate for settings until one reaches the tolerance. A surrogate is checked on `designs`."""
+    """To the `quantities` of sets of `candidates`. A surrogate is checked on `designs`."""
 
     def __init__(
         self,
         plan: Plan,
         candidates: Sequence[Candidate],
         designs: Sequence[Design],
-        quantities: Sequence[criteria.Terms],
+        quantities: Quantities,
     ) -> None:
         self._plan, self._runs, self._designs = plan, plan.runs, designs
         taken = (measured(name, observed, plan.shapes) for name, observed in plan.data.items())
@@ -43,10 +57,24 @@ class Routes:
         self._rng = np.random.default_rng([plan.seed, 4])
         self._belief, self._z = plan.belief(self._rng)
         self._model_z = self._z[:, : plan.runs.prior.dimension]
-        self._sets, self._coefficients = criteria.table(quantities)
+        self._quantities = quantities
 
-    def __iter__(self) -> Iterator[Setting]:
-        runs, terms = self._runs, len(self._sets) * len(self._designs)
+    def follow(self, attempt: Callable[[Simulation], Attempt[Result]], what: str) -> Result:
+        """The first result without a fault. If there is none, raise with the best one."""
+        failed = []
+        for simulation in self._simulations():
+            found = attempt(simulation)
+            if not (fault := simulation.fault or found.fault):
+                return found.result
+            failed.append((found.error, fault, found.result))
+        none = (np.inf, f"max_runs = {self._runs.max_runs:,} is too few.", None)
+        _, fault, result = min(failed, key=lambda each: each[0], default=none)
+        raise Untrustworthy(
+            f"{what} not within {self._plan.tolerance:g} nats. {fault}", result, self._runs
+        )
+
+    def _simulations(self) -> Iterator[Simulation]:
+        runs, terms = self._runs, len(self._quantities.known) * len(self._designs)
         simple = self._readings <= _MANY_READINGS and terms <= _MANY_TERMS
         if runs.vectorised and simple and not runs.expensive and runs.remaining > _FEWEST_DIRECT:
             yield self._direct()
@@ -58,12 +86,12 @@ class Routes:
             if runs.remaining > _FEWEST_DIRECT:
                 yield self._direct()
 
-    def _direct(self) -> Setting:
+    def _direct(self) -> Simulation:
         runs = self._runs
         features = self._features(runs(runs.prior.from_normal(self._model_z[:512])))
-        return Setting(self._plan, self._plan.direct(features, self._belief))
+        return Simulation(self._plan, self._quantities, self._plan.direct(features, self._belief))
 
-    def _emulated(self, frugal: bool) -> Iterator[Setting]:
+    def _emulated(self, frugal: bool) -> Iterator[Simulation]:
         plan, scales = self._plan, self._plan.scales(self._candidates)
         found = emulate(
             plan.runs,
@@ -78,7 +106,7 @@ class Routes:
         )
         if frugal or not found.fault:
             newest, older = (self._on(found.features, s) for s in (found.source, found.older))
-            yield Setting(plan, newest, found, older)
+            yield Simulation(plan, self._quantities, newest, found, older)
 
     def _features(self, pilot: Fields) -> Features:
         good = np.array(True)
@@ -96,15 +124,16 @@ class Routes:
 
     def _on(self, features: Features, source: Source) -> Experiment:
         batch, levels = 4 * NUMBERS_PER_BATCH // features.size + 1024, len(self._plan.levels)
-        return Experiment(source, features, self._belief, levels, batch, lambda: math.inf)
+        return Experiment(source, features.parts, self._belief, levels, batch, lambda: math.inf)
 
     def _effect(self, features: Features, older: Source, newest: Source) -> np.ndarray:
         """How far the linearised value of each quantity moves between two surrogates."""
         belief, gains = self._belief, []
-        u = np.linalg.solve(belief.factor, (self._z[:256] - belief.centre).T).T
+        u = belief.u(self._z[:256])
+        axes = [belief.free_axes(known) for known in self._quantities.known]
         for experiment in (self._on(features, older), self._on(features, newest)):
             linearised = Linearised(experiment, u, experiment(u))
-            gains.append([linearised.gain(self._designs, belief.free_axes(k)) for k in self._sets])
-        change = np.einsum("qt,tnd->ndq", np.array(self._coefficients), np.diff(gains, axis=0)[0])
+            gains.append([linearised.gain(self._designs, each) for each in axes])
+        change = np.einsum("qt,tnd->ndq", self._quantities.coefficients, np.diff(gains, axis=0)[0])
         # Changes of either sign may cancel in the mean by luck.
         return np.max(np.abs(change.mean(axis=0)) + np.abs(change).mean(axis=0) / 4, axis=0)

@@ -12,7 +12,7 @@ from scipy import spatial
 import femphys as fp
 from femphys.design import mutual_information_sweep, total_correlation
 from femphys.design.mutual import UnresolvedInformation
-from femphys.design.neighbours import Tree, count_within
+from femphys.design.mutual.neighbours import Tree, count_within
 
 
 def correlated(rho, count=10_000, seed=0):

@@ -11,7 +11,8 @@ from scipy import stats
 
 import femphys as fp
 from femphys.app.cli import main
-from femphys.design import choices, fisher_information
+from femphys.design import fisher_information
+from femphys.design.search import choices
 from femphys.models import Biaxial
 
 PRIOR = {"a": stats.norm(), "b": stats.norm()}
@@ -104,12 +105,12 @@ def test_a_budget_is_spent_best_by_either_search(limit, monkeypatch):
     assert ranking.costs.max() <= 4
 
 
-def test_at_very_low_noise_the_leaders_are_scored_in_full():
-    ranking = search(std=1e-5, size=2)
-    assert abs(np.linalg.det(matrix(ranking.best))) == pytest.approx(6.6)
-    assert ranking.score().value == pytest.approx(
-        gaussian_gain(matrix(ranking.best) * 1e5), abs=0.01
-    )
+def test_at_very_low_noise_designs_are_screened_and_the_leaders_scored_in_full():
+    ranking = search(std=1e-5, size=(1, 3))
+    exact = np.array([gaussian_gain(matrix(design) * 1e5) for design in ranking.designs])
+    assert ranking.score().value == pytest.approx(exact.max(), abs=0.01)
+    assert ranking.score().error <= 0.01
+    assert np.all(np.abs(ranking.scores["joint"].value - exact) <= ranking.scores["joint"].error)
     assert "screened" in ranking.notes[0]
 
 

@@ -28,8 +28,7 @@ _TITLES = {
 class Ranking:
     """The designs that were tried, best first by `criterion`. Each is a tuple of candidates' names.
 
-    scores: for each criterion, an estimate with an entry for each design. Larger is better. An
-        infinite error marks a design that was only screened, with the linearised model.
+    scores: for each criterion, an estimate with an entry for each design. Larger is better.
     always: what is measured in every design, beside its candidates.
     exhaustive: whether every allowed design was tried.
     """
@@ -62,7 +61,7 @@ class Ranking:
         """For each design, whether it could be the best, given its error and the best one's."""
         score = self.scores[self.criterion]
         lowest = score.value[0] - score.error[0]
-        return np.isfinite(score.error) & (score.value + score.error >= lowest)
+        return score.value + score.error >= lowest
 
     @property
     def tied(self) -> list[Names]:
@@ -89,7 +88,7 @@ class Ranking:
         return Estimate(float(found.value[row]), float(found.error[row]))
 
     def by(self, criterion: str) -> "Ranking":
-        """The same designs, ordered by another of `scores`. Screened ones come last."""
+        """The same designs, ordered by another of `scores`. Unscored ones come last."""
         score = self.scores[self._known(criterion)]
         order = np.lexsort((self.costs, -score.value, ~np.isfinite(score.error)))
         return replace(self._taken(order), criterion=self._known(criterion))

@@ -10,13 +10,15 @@ import numpy as np
 
 from femphys.core.errors import InputError, RunFailed
 from femphys.core.observed import check_data
-from femphys.core.prior import Prior
 from femphys.core.quasi import quasi_normal
 from femphys.core.settings import FailurePolicy, check_settings
-from femphys.design.belief import Belief, in_normal_coordinates
-from femphys.design.candidates import Candidate, check_noise, whole_field
-from femphys.design.experiment import Experiment
-from femphys.design.features import Features, Fields
+from femphys.design.experiment.belief import Belief, in_normal_coordinates
+from femphys.design.experiment.candidates import Candidate, check_noise, whole_field
+from femphys.design.experiment.experiment import Experiment
+from femphys.design.experiment.features import Features, Fields
+from femphys.inverse.infer import infer
+from femphys.inverse.likelihood import with_noise_levels
+from femphys.inverse.posterior import Posterior
 from femphys.runs import RunCounts, Runs
 
 MAX_PARAMETERS = 30
@@ -25,7 +27,7 @@ _DRAWS = 2048
 
 
 class Plan:
-    """A model, the noise of the fields that could be and any data taken already.
+    """A model, the noise of the fields that could be measured, and any data taken already.
 
     `prior` is the model's, followed by any unknown noise levels.
     """
@@ -43,20 +45,13 @@ class Plan:
         self.runs, self.seed, self.failures = runs, seed, failures
         self.noise, self._given = check_noise(noise), given
         self.data = {}
-        if hasattr(given, "fits"):
+        if isinstance(given, Posterior):
             self.data = {name: given.data[name] for name in given.fields}
         elif given is not None:
             self.data = check_data(given)
         noises = [*((name, o.noise) for name, o in self.data.items()), *self.noise.items()]
         levels = {name: noise.level for name, noise in noises[::-1] if noise.level is not None}
-        self.levels, self.prior = list(levels), runs.prior
-        if levels:
-            from femphys.inverse.likelihood import level_name
-
-            named = {level_name(name): level for name, level in levels.items()}
-            for name in named.keys() & {*runs.prior.names, *runs.prior.fixed}:
-                raise InputError(f"{name!r} names a noise level. Rename the model's parameter.")
-            self.prior = Prior({**runs.prior, **named})
+        self.levels, self.prior = list(levels), with_noise_levels(runs.prior, levels)
         if self.prior.dimension > MAX_PARAMETERS:
             raise InputError(f"Expected information takes at most {MAX_PARAMETERS} parameters.")
         self.tolerance = tolerance or (0.01 if runs.prior.dimension <= 2 else 0.03)
@@ -75,7 +70,7 @@ class Plan:
         runs = self.runs
         return Experiment(
             lambda z: features(runs(runs.prior.from_normal(z))),
-            features,
+            features.parts,
             belief,
             len(self.levels),
             NUMBERS_PER_BATCH // sum(values.size for values in self._example.values()) + 64,
@@ -100,9 +95,7 @@ class Plan:
                 return quasi_normal(_DRAWS, self.prior.dimension, rng)
             return self.prior.draw(_DRAWS, rng)
         posterior = self._given
-        if not hasattr(posterior, "fits"):
-            from femphys.inverse.infer import infer
-
+        if not isinstance(posterior, Posterior):
             # It only places the simulated trials, which are then weighted exactly.
             runs = self.runs
             posterior = infer(

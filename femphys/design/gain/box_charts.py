@@ -7,39 +7,30 @@ charts linearise in the prior's probability, and truncate one coordinate after a
 import numpy as np
 from scipy import special
 
-from femphys.core.distributions import Marginal, log_standard_normal
+from femphys.core.distributions import log_standard_normal
 from femphys.core.truncated_normal import from_tails, log_interval_mass
-from femphys.design.belief import Belief
-from femphys.design.modes import Modes
+from femphys.design.gain.modes import Modes
 
 FLAT_CURVATURE = 4.0  # stands in for the bounds of a flat prior on (0, 1)
 _INSIDE = 1e-14
 
 
-def flat_axes(belief: Belief, axes: np.ndarray) -> np.ndarray:
-    """Which axes are parameters with a flat prior between two bounds."""
-    if not (belief.is_standard and belief.prior.is_independent):
-        return np.zeros(axes.shape[1], dtype=bool)
-    blocks = [block for _, block in belief.prior.blocks if isinstance(block, Marginal)]
-    return np.array([block.family in ("uniform", "loguniform") for block in blocks]) @ axes > 0
-
-
 class BoxCharts:
-    """As `Charts`, through coordinates w: the probability along `flat` axes, else u itself."""
+    """`Charts` through coordinates w: the probability along `flat` axes, else u itself."""
 
     def __init__(self, modes: Modes, flat: np.ndarray) -> None:
         self._flat, place, free = flat, modes.place, len(flat)
         w = self._probabilities(place)
         slope = np.where(flat, np.exp(log_standard_normal(np.clip(place, -6, 6)[..., None])), 1)
-        curvature = modes.root.transpose(0, 2, 1) @ modes.root
-        score = (np.einsum("nij,nj->ni", curvature, modes.step) + place) / slope
+        curvature = modes.root.mT @ modes.root
+        score = (np.matvec(curvature, modes.step) + place) / slope
         fisher = (curvature - np.eye(free)) / slope[:, :, None] / slope[:, None]
         prior = np.where(flat, FLAT_CURVATURE, 1)
         values, vectors = np.linalg.eigh(fisher + np.diag(prior))
         halves = vectors / np.sqrt(np.maximum(values, 1))[:, None]
         pull = score + prior * (0.5 * flat - w)
-        self._centre = w + np.einsum("nik,nk->ni", halves, np.einsum("njk,nj->nk", halves, pull))
-        lower = np.linalg.qr(halves.transpose(0, 2, 1), mode="r").transpose(0, 2, 1)
+        self._centre = w + np.matvec(halves, np.vecmat(pull, halves))
+        lower = np.linalg.qr(halves.mT, mode="r").mT
         self._factor = lower * np.sign(np.diagonal(lower, axis1=1, axis2=2))[:, None]
 
     def _probabilities(self, u: np.ndarray) -> np.ndarray:
@@ -53,7 +44,7 @@ class BoxCharts:
             below = np.logaddexp(special.log_ndtr(a) + q, special.log_ndtr(b) + p)
             above = np.logaddexp(special.log_ndtr(-a) + q, special.log_ndtr(-b) + p)
             e[..., i], log_masses = from_tails(below, above), log_masses + log_interval_mass(a, b)
-        w = self._centre[rows, None] + e @ factor.transpose(0, 2, 1)
+        w = self._centre[rows, None] + e @ factor.mT
         u = np.where(self._flat, special.ndtri(np.clip(w, _INSIDE, 1 - _INSIDE)), w)
         return u, self._log_volume(rows, xi, e, u) + log_masses
 
@@ -75,7 +66,7 @@ class BoxCharts:
         return np.vecdot(e, e)
 
     def _standardised(self, rows: np.ndarray, w: np.ndarray) -> np.ndarray:
-        return (w - self._centre[rows, None]) @ np.linalg.inv(self._factor[rows]).transpose(0, 2, 1)
+        return (w - self._centre[rows, None]) @ np.linalg.inv(self._factor[rows]).mT
 
     def _bounds(self, rows: np.ndarray, e: np.ndarray, i: int) -> tuple[np.ndarray, np.ndarray]:
         row = self._factor[rows, i]

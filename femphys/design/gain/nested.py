@@ -6,19 +6,22 @@ the four quarters of the points disagree tells how far below it lies.
 
 import functools
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from scipy.stats import qmc
 
-from femphys.design.experiment import Design, Experiment
-from femphys.design.trials import BITS, Batch, Trials
+from femphys.core.chunks import chunks
+from femphys.design.experiment import Experiment
+from femphys.design.experiment.features import Part
+from femphys.design.gain.cloud import BITS
+from femphys.design.gain.term import PILOT, Term, growth
+from femphys.design.gain.trials import Batch, Trials, is_whole
 
 QUARTERS = 4
 FLOOR = -40.0  # lower log ratios would give denormal products, which are slow
 _FEWEST = 64
 _MOST_OWN = 1 << 14
-_NUMBERS = 200_000
 
 
 @dataclass(frozen=True)
@@ -45,19 +48,27 @@ class Sizing:
     @classmethod
     def of(cls, trials: Trials, axes: np.ndarray, guess: np.ndarray, effort: float) -> "Sizing":
         most, cloud = _MOST_OWN, trials.cloud
-        if axes.shape[0] == axes.shape[1]:
+        if is_whole(axes):
             affordable = max(len(cloud), min(trials.experiment.runs_left() / 2, cloud.limit))
             most = 1 << int(affordable).bit_length() - 1
         return cls(effort, float(guess.mean() - np.log(trials.share)), most)
 
-    def wanted(self, offsets: np.ndarray) -> np.ndarray:
-        """For trials whose gain is this much above the typical one. Rare ones get less than due."""
-        log_size = self.typical + np.minimum(0.7 * offsets, 2.5) + np.log(self.effort)
+    def wanted(self, guess: np.ndarray) -> np.ndarray:
+        """For trials with these gains. The rare ones with the highest get less than is due."""
+        above = np.minimum(0.7 * (guess - guess.mean()), 2.5)
+        log_size = self.typical + above + np.log(self.effort)
         fewest = np.log2(max(_FEWEST, 4 * self.effort))
         return 2 ** np.ceil(np.clip(log_size / np.log(2), fewest, 60) - 0.4)
 
     def __call__(self, guess: np.ndarray) -> np.ndarray:
-        return np.minimum(self.wanted(guess - guess.mean()), self.most).astype(int)
+        return np.minimum(self.wanted(guess), self.most).astype(int)
+
+    def runs(self, trials: Trials, axes: np.ndarray, guess: np.ndarray, count: int) -> float:
+        """The new runs for `count` such trials. Infinite if they would get far too few points."""
+        sizes = self(guess)
+        if sizes.mean() < self.wanted(guess).mean() / 3:
+            return np.inf
+        return max(sizes.max() - len(trials.cloud), 0) if is_whole(axes) else sizes.mean() * count
 
 
 def points_for(
@@ -67,7 +78,7 @@ def points_for(
     cloud, experiment = trials.cloud, trials.experiment
     for size in np.unique(sizes).tolist():
         rows = np.flatnonzero(sizes == size)
-        if axes.shape[0] == axes.shape[1]:
+        if is_whole(axes):
             for block in np.unique(batch.index[rows] // size).tolist():
                 at = slice(block * size, (block + 1) * size)
                 cloud.grow(at.stop)
@@ -76,8 +87,7 @@ def points_for(
                     members, cloud.features[None, at], cloud.log_weight[None, at], at.start
                 )
         else:
-            pieces = min(len(rows) * size * experiment.width // (8 * _NUMBERS) + 1, len(rows))
-            for members in np.array_split(rows, pieces):
+            for members in (rows[at] for at in chunks(len(rows), size * experiment.width)):
                 yield Points(members, *_through(experiment, batch.u[members], axes, size), None)
 
 
@@ -120,52 +130,80 @@ def divergence(
     return gain + 0.6 * shortfall, 0.7 * shortfall + starved * np.maximum(guess - gain - 1, 0)
 
 
-def nested(
-    trials: Trials,
-    batch: Batch,
-    design: Design,
-    axes: np.ndarray,
-    guess: np.ndarray,
-    sizing: Sizing,
-) -> tuple[np.ndarray, np.ndarray]:
-    """Each trial's gain along `axes` from one design, and a bound on its bias."""
-    experiment = trials.experiment
-    sums = np.empty((3, QUARTERS, len(batch)))
-    for points in points_for(trials, batch, axes, sizing(guess)):
-        for rows, logs, log_weight in _log_likelihoods(experiment, batch, design, points):
-            weights = np.exp(log_weight - log_weight.max(axis=1, keepdims=True))
-            uneven = bool(np.any(weights != 1))
-            logs -= np.fmax.reduce(logs + log_weight if uneven else logs, axis=1, keepdims=True)
-            if uneven:
-                logs += log_weight.max(axis=1, keepdims=True)
-            logs = np.fmax(logs, FLOOR, out=logs).astype(float if uneven else np.float32)
-            masses = np.exp(np.minimum(logs, 600)) * weights if uneven else np.exp(logs)
-            masses, logs = (a.reshape(len(rows), QUARTERS, -1) for a in (masses, logs))
-            sums[0][:, rows] = masses.sum(axis=2).T
-            sums[1][:, rows] = np.vecdot(masses, logs).T
-            sums[2][:, rows] = weights.reshape(len(weights), QUARTERS, -1).sum(axis=2).T
-    return divergence(sums[0], sums[1], sums[2], guess)
+@dataclass(frozen=True)
+class Nested:
+    """`guess` is the linearised model's gain in the pilot trials."""
+
+    term: Term
+    guess: np.ndarray = field(compare=False)
+    effort: float
+
+    @classmethod
+    def first(cls, term: Term) -> "Nested":
+        guess = term.trials.guess(0, PILOT, [term.design], term.axes)
+        return cls(term, guess, 12 if term.free == 1 else 48)
+
+    @functools.cached_property
+    def _sizing(self) -> Sizing:
+        return Sizing.of(self.term.trials, self.term.axes, self.guess, self.effort)
+
+    @functools.cached_property
+    def runs(self) -> float:
+        term = self.term
+        return self._sizing.runs(term.trials, term.axes, self.guess, term.count) / term.count
+
+    @functools.cached_property
+    def cost(self) -> float:
+        each = 3 + sum(
+            len(part.indices) * (0.1 if part.is_plain else 8) for part in self.term.parts
+        )
+        return (
+            self._sizing.wanted(self.guess).mean() * each
+            + self.runs * self.term.experiment.run_cost
+        )
+
+    def improved(self, excess: np.ndarray) -> tuple["Nested", float]:
+        successor = replace(self, effort=self.effort * growth(excess.sum() ** 0.8))
+        return successor, max(successor.cost, self.cost * excess.sum() ** 0.8)
+
+    def __call__(self, start: int, stop: int) -> np.ndarray:
+        term, batch = self.term, self.term.trials(start, stop)
+        guess = term.trials.guess(start, stop, [term.design], term.axes)
+        sums = np.empty((3, QUARTERS, len(batch)))
+        for points in points_for(term.trials, batch, term.axes, self._sizing(guess)):
+            for rows, logs, log_weight in _log_likelihoods(term.parts, batch, points):
+                sums[:, :, rows] = _sums(logs, log_weight)
+        gain, bias = divergence(sums[0], sums[1], sums[2], guess)
+        return np.array([gain, bias, 0 * bias])
 
 
 def _log_likelihoods(
-    experiment: Experiment, batch: Batch, design: Design, points: Points
+    parts: list[Part], batch: Batch, points: Points
 ) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
     """Some trials at a time, with their log likelihoods, up to a constant, and log weights."""
-    parts, size = [experiment.parts[c] for c in design], points.log_weight.shape[1]
-    shared = points.start is not None
-    plain = [np.r_[part.columns] for part in parts if part.is_plain and shared]
+    size, shared = points.log_weight.shape[1], points.start is not None
+    plain = [column for part in parts if part.is_plain and shared for column in part.indices]
     others = [part for part in parts if not (part.is_plain and shared)]
-    if plain:  # -|y - f|^2 / 2 is y.f - |f|^2 / 2 and a constant
-        columns = np.concatenate(plain)
-        features = points.features[0][:, columns].astype(float)
-        right = np.vstack([features.T, -np.vecdot(features, features) / 2])
-    width = 1 + sum(len(part.noise.std) for part in others)
-    step = max(_NUMBERS // (size * width), 1 if others else 4)
-    for start in range(0, len(points.trials), step):
-        at = slice(start, start + step)
+    features = points.features[0][:, plain].astype(float)
+    # -|y - f|² / 2 is y·f - |f|² / 2 and a constant.
+    right = np.vstack([features.T, -np.vecdot(features, features) / 2])
+    width = size * (1 + sum(len(part.indices) for part in others))
+    for at in chunks(len(points.trials), width, fewest=1 if others else 4):
         rows, own = points.trials[at], slice(None) if shared else at
         y = batch.y[rows]
-        logs = np.c_[y[:, columns], np.ones(len(y))] @ right if plain else np.zeros((len(y), size))
+        logs = np.c_[y[:, plain], np.ones(len(y))] @ right
         for part in others:
             logs += part.log_likelihood(y[:, None], points.features[own])
         yield rows, logs, points.log_weight[own]
+
+
+def _sums(logs: np.ndarray, log_weight: np.ndarray) -> np.ndarray:
+    """Those that `divergence` takes, for each row of log likelihoods."""
+    log_weight = log_weight - log_weight.max(axis=1, keepdims=True)
+    weights, even = np.exp(log_weight), not log_weight.any()
+    logs -= np.fmax.reduce(logs if even else logs + log_weight, axis=1, keepdims=True)
+    logs = np.fmax(logs, FLOOR, out=logs).astype(np.float32 if even else float)
+    masses = np.exp(logs) if even else np.exp(np.minimum(logs, 600)) * weights
+    masses, logs, weights = (a.reshape(len(a), QUARTERS, -1) for a in (masses, logs, weights))
+    sums = np.broadcast_arrays(masses.sum(axis=2), np.vecdot(masses, logs), weights.sum(axis=2))
+    return np.array(sums).mT

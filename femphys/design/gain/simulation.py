@@ -1,34 +1,41 @@
 """Simulated trials on the model or its surrogate, and the errors that more trials cannot remove."""
 
+import copy
 from collections.abc import Sequence
 
 import numpy as np
 
 from femphys.core.errors import Untrustworthy
+from femphys.design.criteria import Quantities
 from femphys.design.emulated import Surrogate
 from femphys.design.experiment import Design, Experiment
-from femphys.design.plan import Plan
-from femphys.design.spacing import Spacings
-from femphys.design.tilt import Tilt
-from femphys.design.trials import Cloud, Trials
+from femphys.design.experiment.plan import Plan
+from femphys.design.gain.cloud import Cloud, Tilt
+from femphys.design.gain.trials import Trials
 
 _NARROW = 5.0  # nats
+_SPARED = 100  # features
 
 
-class Setting:
-    """`older` is the experiment on an earlier surrogate, if there is a surrogate."""
+class Simulation:
+    """`older` is the experiment on an earlier surrogate, if there is a surrogate.
+
+    Each quantity is its row of `coefficients` times the gains along each of `axes`.
+    """
 
     def __init__(
         self,
         plan: Plan,
+        quantities: Quantities,
         experiment: Experiment,
         surrogate: Surrogate | None = None,
         older: Experiment | None = None,
     ) -> None:
         runs, seed, impossible = plan.runs, plan.seed, plan.failures == "impossible"
         self.runs, self.surrogate, self.older, self._impossible = runs, surrogate, older, impossible
-        self.experiment, self.free_axes = experiment, experiment.belief.free_axes
-        self.trials, self.spacings = Trials(experiment, seed), Spacings(experiment, seed)
+        self.experiment, self.trials = experiment, Trials(experiment, seed)
+        self.axes = [experiment.belief.free_axes(known) for known in quantities.known]
+        self.coefficients = quantities.coefficients
         if self.failed_mass > 0.9:
             raise Untrustworthy(f"The model fails over most of the prior. {self._why()}", runs=runs)
         if impossible and experiment.belief.is_standard:
@@ -44,6 +51,20 @@ class Setting:
             if gains.mean() > _NARROW:
                 cloud = Cloud(self.experiment, trials.seed, Tilt(trials(0, 512).u, gains))
                 self.trials = Trials(self.experiment, trials.seed, cloud)
+
+    def narrowed(self, designs: Sequence[Design]) -> tuple["Simulation", list[Design]]:
+        """One for just these designs, where that spares much work, and their numbers in it."""
+        used = sorted(set().union(*designs))
+        if (
+            self.experiment.size - sum(len(self.experiment.parts[c].indices) for c in used)
+            < _SPARED
+        ):
+            return self, list(designs)
+        other, number = copy.copy(self), {c: at for at, c in enumerate(used)}
+        other.experiment = self.experiment.narrowed(used)
+        cloud = Cloud(other.experiment, self.trials.seed, self.trials.cloud.tilt)
+        other.trials = Trials(other.experiment, self.trials.seed, cloud)
+        return other, [tuple(number[c] for c in design) for design in designs]
 
     @property
     def failed_mass(self) -> float:
@@ -67,7 +88,7 @@ class Setting:
 
     def _failed_beside_data(self) -> float:
         """The reference stands in for a posterior whose density is unknown where runs fail."""
-        return len(self.trials.failures) / len(self.trials.cloud)
+        return len(self.trials.cloud.failures) / len(self.trials.cloud)
 
     def further_error(self, designs: Sequence[Design], values: np.ndarray) -> np.ndarray:
         """From failed runs, modes left out and the surrogate: shape (designs, quantities)."""
@@ -85,7 +106,7 @@ class Setting:
         if self.surrogate and self.surrogate.error.max() > max(10 * mass, 0.3 * tolerance):
             return self.surrogate.fault or "The surrogate needs more runs than max_runs allows."
         belief = self.experiment.belief
-        failed = self.trials.failures
+        failed = self.trials.cloud.failures
         if not len(failed):
             return f"It is unclear where the model fails. {self._why()}"
         x = belief.prior.from_normal(belief.z(failed))

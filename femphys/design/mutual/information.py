@@ -9,7 +9,7 @@ import numpy as np
 
 from femphys.core.errors import InputError, unknown_name
 from femphys.core.estimate import Estimate
-from femphys.design import estimators, samples
+from femphys.design.mutual import estimators, samples
 
 Scale = Literal["auto", "columns", "blocks", "none"]
 Estimator = Callable[[list[np.ndarray]], np.ndarray]

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import linalg, special
 
-from femphys.core.distributions import JointNormal, Marginal, log_standard_normal
+from femphys.core.distributions import Block, JointNormal, Marginal, log_standard_normal
 from femphys.core.prior import Prior
 
 _LOGISTIC_WIDTH = 0.6  # a standard deviation of 1.09
@@ -50,6 +50,15 @@ class Belief:
             return log_standard_normal(u)
         return -2 * np.logaddexp(u / (2 * _LOGISTIC_WIDTH), -u / (2 * _LOGISTIC_WIDTH)).sum(axis=-1)
 
+    def u(self, z: np.ndarray) -> np.ndarray:
+        return np.linalg.solve(self.factor, (z - self.centre).T).T
+
+    def flat(self, axes: np.ndarray) -> np.ndarray:
+        """Which of the columns of `axes` are parameters with a flat prior between two bounds."""
+        if not (self.is_standard and self.prior.is_independent):
+            return np.zeros(axes.shape[1], dtype=bool)
+        return np.array([is_flat(block) for _, block in self.prior.blocks]) @ axes > 0
+
     def free_axes(self, known: Collection[str]) -> np.ndarray:
         """Orthonormal columns that span the moves in u which leave these parameters unchanged."""
         names = self.prior.names
@@ -61,6 +70,10 @@ class Belief:
                 mixing[at, at] = block.factor
         held = (mixing @ self.factor)[[name in known for name in names]]
         return linalg.null_space(held / np.linalg.norm(held, axis=1, keepdims=True))
+
+
+def is_flat(block: Block) -> bool:
+    return isinstance(block, Marginal) and block.family in ("uniform", "loguniform")
 
 
 def separable(prior: Prior) -> Prior:

@@ -5,7 +5,7 @@ import functools
 import numpy as np
 from scipy.special import digamma
 
-from femphys.design.neighbours import Tree, count_within
+from femphys.design.mutual.neighbours import Tree, count_within
 
 _FALSE_ALARMS = 0.005  # the share of evenly filled neighbourhoods that LNC corrects by default
 

@@ -6,20 +6,20 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from femphys.core.errors import InputError, Untrustworthy, unknown_name
-from femphys.core.estimate import Estimate
+from femphys.core.errors import InputError, unknown_name
 from femphys.core.model import Model
 from femphys.core.prior import Prior, PriorLike
 from femphys.core.settings import FailurePolicy
 from femphys.design import criteria
-from femphys.design.belief import separable
-from femphys.design.candidates import named_candidates
-from femphys.design.choices import Choices
 from femphys.design.criteria import CLASSICAL, CRITERIA
-from femphys.design.plan import Plan
-from femphys.design.ranking import Ranking
-from femphys.design.routes import Routes
-from femphys.design.scoring import Scores
+from femphys.design.experiment.belief import separable
+from femphys.design.experiment.candidates import named_candidates
+from femphys.design.experiment.plan import Plan
+from femphys.design.gain.simulation import Simulation
+from femphys.design.routes import Attempt, Routes
+from femphys.design.search.choices import Choices
+from femphys.design.search.ranking import Ranking
+from femphys.design.search.scores import Scores
 from femphys.runs import RunOptions, Runs
 
 _CHECKED_DESIGNS = 24  # on which a surrogate's effect is measured
@@ -85,40 +85,32 @@ def search_designs(
         fixed = tuple(range(len(offered), len(offered) + len(always)))
         checked = [fixed + d for d in choices.some(_CHECKED_DESIGNS, np.random.default_rng(seed))]
         everything = [*offered.values(), *(plan.fields[name] for name in always)]
-        terms = list(quantities.values()) or [criteria.joint(chosen, names)]
-        every_design, result, fault = (
-            choices.all(),
-            None,
-            f"max_runs = {runs.max_runs:,} is too few.",
-        )
-        for setting in Routes(plan, everything, checked, terms):
-            setting.tilt_toward(checked)
-            columns = [names.index(name) for name in chosen]
-            scores = Scores(setting, quantities, columns, fixed, criterion, plan.tolerance)
-            if every_design is None:
-                choices.climb(scores)
+        terms = criteria.Quantities([*quantities.values()] or [criteria.joint(chosen, names)])
+        every_design, columns = choices.all(), [names.index(name) for name in chosen]
+
+        def attempt(simulation: Simulation) -> Attempt[Ranking]:
+            simulation.tilt_toward(checked)
+            scores = Scores(simulation, [*quantities], criterion, columns, fixed, plan.tolerance)
+            if every_design:
+                scores.thorough(every_design)
             else:
-                scores(every_design)
-            scores.settle(choices.allows)
-            designs = list(filter(choices.allows, scores.found))
-            table, labelled = np.array([scores.found[d] for d in designs]), list(offered)
-            result = Ranking(
-                designs=[tuple(labelled[c] for c in design) for design in designs],
-                scores={name: Estimate(*table[..., at].T) for at, name in enumerate(scores.names)},
-                costs=np.array([choices.cost(design) for design in designs]),
+                choices.climb(scores.rough)
+            fault, labelled = scores.settle(choices.allows), list(offered)
+            ranking = Ranking(
+                designs=[tuple(labelled[c] for c in design) for design in scores.found],
+                scores=scores.table(),
+                costs=np.array([choices.cost(design) for design in scores.found]),
                 criterion=criterion,
                 candidates=tuple(offered),
                 always=always,
-                exhaustive=every_design is not None,
-                route=setting.route,
+                exhaustive=bool(every_design),
+                route=simulation.route,
                 runs=plan.counts,
-                notes=setting.notes() + _notes(table[..., scores.names.index(criterion)]),
+                notes=simulation.notes() + scores.notes(),
             ).by(criterion)
-            if not (fault := setting.fault or scores.fault):
-                return result
-    raise Untrustworthy(
-        f"The best designs are not scored to within {plan.tolerance:g} nats. {fault}", result, runs
-    )
+            return Attempt(ranking, ranking.score().error, fault)
+
+        return Routes(plan, everything, checked, terms).follow(attempt, "The best design is")
 
 
 def _quantities(
@@ -137,15 +129,3 @@ def _quantities(
         found["dependence"] = criteria.dependence(about, names)
         found["penalised"] = criteria.penalised(about, names, tau)
     return found
-
-
-def _notes(scores: np.ndarray) -> list[str]:
-    values, errors = scores.T
-    if np.all(values == -np.inf):
-        return ["No design has a regular Fisher matrix, so this criterion cannot rank them."]
-    if screened := np.count_nonzero(errors == np.inf):
-        return [
-            f"The posteriors are too narrow to score all designs together. {screened:,} designs "
-            "were only screened with the linearised model, and the most promising scored in full."
-        ]
-    return []

@@ -16,9 +16,9 @@ from scipy.special import digamma
 
 from femphys.core.errors import InputError, unknown_name
 from femphys.core.estimate import Estimate
-from femphys.design import samples
-from femphys.design.mutual import STANDARD_ERRORS
-from femphys.design.neighbours import reach
+from femphys.design.mutual import samples
+from femphys.design.mutual.information import STANDARD_ERRORS
+from femphys.design.mutual.neighbours import reach
 
 _compiled = numba.njit(cache=True, fastmath={"nsz", "nnan"})
 _CHUNK = 512  # designs or points at a time, to stay in the processor's cache

@@ -3,72 +3,24 @@
 import itertools
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 
 import numpy as np
 from scipy import special
 from scipy.stats import qmc
 
 from femphys.core.errors import Untrustworthy
-from femphys.design.box_charts import flat_axes
 from femphys.design.experiment import Design, Experiment
-from femphys.design.laplace import Linearised
-from femphys.design.tilt import Tilt
+from femphys.design.experiment.linearised import Linearised
+from femphys.design.gain.cloud import BITS, FIRST_POINTS, Cloud, IndependentDraws
 
-BITS = 30  # of a Sobol' coordinate
-FIRST_POINTS = 1024
-_GROUP = 16  # trials drawn from one stretch of the cloud
 BLOCKS = 16
 _STANDARD_ERRORS = 2.4  # Student's t for 16 blocks, with room for stopping when it looks small
+_GROUP = 16  # trials drawn from one stretch of the cloud
 _MAX_QUASI_NOISE = 200
 _MAX_STRIDE = 1024
 _FEWEST_TO_UNTILT, _MOST_TO_UNTILT = 4, 32  # points of the cloud for each trial
 _EDGE = 0.02  # of a flat prior's range
-_DOUBLE_UP_TO = 8_000_000  # numbers in the cloud
-_CLOUD_BYTES = 420_000_000
-
-
-class Cloud:
-    """One growing Sobol' sequence from the belief's reference, with features and log weights.
-
-    Each aligned stretch whose length is a power of 2 is evenly spread by itself.
-    """
-
-    def __init__(self, experiment: Experiment, seed: int, tilt: Tilt | None = None) -> None:
-        self.experiment, self.tilt, dimension = experiment, tilt, experiment.belief.dimension
-        self._sobol = qmc.Sobol(dimension, rng=np.random.default_rng([seed, 0]), bits=BITS)
-        self.limit = min(1 << (_CLOUD_BYTES // (4 * experiment.width)).bit_length() - 1, 1 << 21)
-        self.u, self.log_weight = np.empty((0, dimension)), np.empty(0)
-        self.features = np.empty((0, experiment.width))
-        self._single: np.ndarray | None = None
-        self.grow(FIRST_POINTS)
-
-    def __len__(self) -> int:
-        return len(self.u)
-
-    def grow(self, size: int) -> None:
-        while len(self) < size:
-            old, experiment = len(self), self.experiment
-            uniform = self._sobol.random(old or size) + 0.5 ** (BITS + 1)
-            uniform, log_weight = self.tilt(uniform) if self.tilt else (uniform, 0 * uniform[:, 0])
-            u, features = experiment.belief.quantile(uniform), self._room(old + len(uniform))
-            for start in range(0, len(u), 8192):
-                rows = slice(start, start + 8192)
-                features[old:][rows] = new = experiment(u[rows])
-                log_weight[rows] += experiment.log_weight(u[rows], new, u[rows])
-            self.u, self.features = np.vstack([self.u, u]), features
-            self.log_weight = np.append(self.log_weight, log_weight)
-
-    def _room(self, size: int) -> np.ndarray:
-        width = self.experiment.width
-        if size * width <= _DOUBLE_UP_TO:
-            return np.vstack([self.features, np.empty((size - len(self), width))])
-        if self._single is None:  # its pages take no memory until they are written
-            self._single = np.empty((max(self.limit, size), width), dtype=np.float32)
-            self._single[: len(self)] = self.features
-        if size > len(self._single):
-            raise Untrustworthy("The simulated experiments that this needs do not fit in memory.")
-        return self._single[:size]
 
 
 @dataclass(frozen=True)
@@ -86,7 +38,11 @@ class Batch:
         return len(self.index)
 
     def __getitem__(self, rows: slice | np.ndarray) -> "Batch":
-        return Batch(*(getattr(self, field.name)[rows] for field in fields(self)))
+        return Batch(*(array[rows] for array in vars(self).values()))
+
+    def __add__(self, other: "Batch") -> "Batch":
+        pairs = zip(vars(self).values(), vars(other).values(), strict=True)
+        return Batch(*map(np.concatenate, pairs))
 
 
 class Trials:
@@ -96,7 +52,8 @@ class Trials:
         self.experiment, self.seed = experiment, seed
         self.cloud = cloud = Cloud(experiment, seed) if cloud is None else cloud
         self._rng = np.random.default_rng([seed, 1])
-        self._batches: list[Batch] = []
+        self.independent = IndependentDraws(experiment, seed)
+        self._made: Batch | None = None
         self._linearised: dict[tuple[int, int], Linearised] = {}
         # The noise continues the cloud's sequence in further dimensions.
         quasi = min(experiment.size, _MAX_QUASI_NOISE)
@@ -126,7 +83,7 @@ class Trials:
         """
         cloud, belief = self.cloud, self.experiment.belief
         stride = min(cloud.limit, self.experiment.runs_left() / 4) / most
-        flat = flat_axes(belief, np.eye(belief.dimension))
+        flat = belief.flat(np.eye(belief.dimension))
         if not (cloud.tilt and flat.any()) or stride < _FEWEST_TO_UNTILT:
             return self
         other = Trials(self.experiment, self.seed, cloud)
@@ -135,13 +92,11 @@ class Trials:
         return other
 
     def __call__(self, start: int, stop: int) -> Batch:
-        made = sum(map(len, self._batches))
-        if made < stop:
-            self._batches.append(self._make(made, stop))
-        if len(self._batches) > 1:
-            parts = ([getattr(b, field.name) for b in self._batches] for field in fields(Batch))
-            self._batches = [Batch(*map(np.concatenate, parts))]
-        return self._batches[0][start:stop]
+        if not self._made:
+            self._made = self._make(0, stop)
+        elif len(self._made) < stop:
+            self._made += self._make(len(self._made), stop)
+        return self._made[start:stop]
 
     def linearised(self, start: int, stop: int) -> Linearised:
         if (start, stop) not in self._linearised:
@@ -156,32 +111,13 @@ class Trials:
     ) -> np.ndarray:
         """The log of how many points it takes to put one in each trial's narrowest posterior."""
         guess = self.linearised(start, stop).gain(designs, axes).max(axis=1)
-        if self.cloud.tilt and axes.shape[0] == axes.shape[1]:
+        if self.cloud.tilt and is_whole(axes):
             guess += self.cloud.log_weight[self(start, stop).index]
         return guess
 
     def _make(self, start: int, stop: int) -> Batch:
         cloud, experiment, count = self.cloud, self.experiment, stop - start
-        cloud.grow(stop * self._stride)
-        rows = np.arange(start * self._stride, stop * self._stride)
-        weights = np.exp(cloud.log_weight[rows] - self._top)
-        controls = _controls(cloud.u[rows], few=self._stride > 1 or cloud.u.shape[1] > 3)
-        if self._stride == 1:
-            # A failed truth has no weight, and a good one stands in to keep the numbers finite.
-            index, weight = np.where(weights > 0, rows, cloud.log_weight.argmax()), weights
-        else:
-            weights = weights.reshape(-1, _GROUP * self._stride) + 1e-300
-            p = special.ndtr(cloud.u[rows][:, self._edged])
-            favour = np.prod(p * (1 - p) + _EDGE, axis=1) ** -0.5
-            chances = weights * favour.reshape(weights.shape)
-            ends = np.cumsum(chances / chances.sum(axis=1, keepdims=True))
-            chosen = np.searchsorted(ends, (np.arange(count) + self._rng.random(count)) / _GROUP)
-            chosen = np.minimum(chosen, len(rows) - 1)
-            weight = np.repeat(chances.mean(axis=1), _GROUP) / favour[chosen]
-            index = np.where(weight > 1e-200, rows[chosen], cloud.log_weight.argmax())
-            grouped = controls.reshape(*weights.shape, -1)
-            means = np.einsum("gp,gpc->gc", weights, grouped) / weights.sum(axis=1, keepdims=True)
-            controls = controls[chosen] - np.repeat(means, _GROUP, axis=0)
+        index, weight, controls = self._truths(start, stop)
         with warnings.catch_warnings(action="ignore"):  # a count that is no power of 2
             uniform = self._sobol.random(count)[:, experiment.belief.dimension :]
         rest = self._rng.standard_normal((count, experiment.size - uniform.shape[1]))
@@ -194,12 +130,30 @@ class Trials:
             y[:, part.columns] = part.values
         return Batch(index, weight, u, features, y, controls)
 
-    @property
-    def failures(self) -> np.ndarray:
-        """The cloud's points at which the model has failed."""
-        cloud = self.cloud
-        suspects = cloud.u[cloud.log_weight == -np.inf]
-        return suspects[self.experiment.belief.log_prior(suspects) > -np.inf]
+    def _truths(self, start: int, stop: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Their rows in the cloud, their weights and their controls."""
+        cloud, count = self.cloud, stop - start
+        cloud.grow(stop * self._stride)
+        rows = np.arange(start * self._stride, stop * self._stride)
+        weights = np.exp(cloud.log_weight[rows] - self._top)
+        controls = _controls(cloud.u[rows], few=self._stride > 1 or cloud.u.shape[1] > 3)
+        # A failed truth has no weight, and a good one stands in to keep the numbers finite.
+        stand_in = cloud.log_weight.argmax()
+        if self._stride == 1:
+            return np.where(weights > 0, rows, stand_in), weights, controls
+        # Each group of trials is resampled from its own stretch of the cloud, one to a stratum.
+        weights = weights.reshape(-1, _GROUP * self._stride) + 1e-300
+        p = special.ndtr(cloud.u[rows][:, self._edged])
+        favour = np.prod(p * (1 - p) + _EDGE, axis=1) ** -0.5
+        chances = weights * favour.reshape(weights.shape)
+        ends = np.cumsum(chances / chances.sum(axis=1, keepdims=True))
+        chosen = np.searchsorted(ends, (np.arange(count) + self._rng.random(count)) / _GROUP)
+        chosen = np.minimum(chosen, len(rows) - 1)
+        weight = np.repeat(chances.mean(axis=1), _GROUP) / favour[chosen]
+        grouped = controls.reshape(*weights.shape, -1)
+        means = np.einsum("gp,gpc->gc", weights, grouped) / weights.sum(axis=1, keepdims=True)
+        controls = controls[chosen] - np.repeat(means, _GROUP, axis=0)
+        return np.where(weight > 1e-200, rows[chosen], stand_in), weight, controls
 
     def mean(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The mean of each column, from its values in the first trials, and its sampling error."""
@@ -216,6 +170,11 @@ class Trials:
             shares -= controls @ slopes
         blocks = shares.reshape(BLOCKS, -1, values.shape[1]).sum(axis=1)
         return plain + blocks.sum(axis=0), BLOCKS * block_error(blocks)
+
+
+def is_whole(axes: np.ndarray) -> bool:
+    """Whether no parameter is known, so that a posterior can be taken on the cloud."""
+    return axes.shape[0] == axes.shape[1]
 
 
 def _controls(u: np.ndarray, few: bool) -> np.ndarray:

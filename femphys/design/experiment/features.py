@@ -7,7 +7,7 @@ import numpy as np
 from scipy import linalg, sparse
 
 from femphys.core.noise import FlatNoise
-from femphys.design.candidates import Candidate
+from femphys.design.experiment.candidates import Candidate
 from femphys.surrogates.pod import POD
 
 Fields = Mapping[str, np.ndarray]
@@ -34,6 +34,19 @@ class Part:
     def is_plain(self) -> bool:
         """Whether its noise is standard normal."""
         return self.noise.is_fixed_gaussian and self.level is None
+
+    @property
+    def indices(self) -> range:
+        return range(self.columns.start, self.columns.stop)
+
+    @property
+    def scale_varies(self) -> bool:
+        return self.noise.relative is not None or self.level is not None
+
+    @property
+    def equations(self) -> int:
+        """In a least-squares problem: one for each column, and one for its scale if that varies."""
+        return len(self.indices) * (1 + self.scale_varies)
 
     def levels(self, features: np.ndarray) -> np.ndarray | float:
         return 1.0 if self.level is None else features[..., self.level]
@@ -72,14 +85,13 @@ class Features:
                 (matrix.data, candidate.entries[matrix.row], start + matrix.col)
             )
             start += matrix.shape[1]
-        self.size, self.offset = start, np.concatenate(offsets)
+        self.size, self._offset = start, np.concatenate(offsets)
         self._maps = {}
-        #: The columns of features that each field fills.
-        self.columns: dict[str, np.ndarray] = {}
+        self._columns: dict[str, np.ndarray] = {}  # of the features, that each field fills
         for name, triples in blocks.items():
             data, entries, columns = map(np.concatenate, zip(*triples, strict=True))
             used, rows = np.unique(entries, return_inverse=True)
-            self.columns[name], columns = np.unique(columns, return_inverse=True)
+            self._columns[name], columns = np.unique(columns, return_inverse=True)
             joined = sparse.csc_array((data, (rows, columns)))
             self._maps[name] = (
                 slice(None) if len(used) == pilot[name][0].size else used,
@@ -88,16 +100,16 @@ class Features:
 
     def of_field(self, name: str, field: np.ndarray) -> np.ndarray:
         used, matrix = self._maps[name]
-        return field.reshape(len(field), -1)[:, used] @ matrix
+        return field.reshape(len(field), -1)[:, used] @ matrix - self._offset[self._columns[name]]
 
     def joined(self, parts: Fields) -> np.ndarray:
-        """The features plus `offset`, from those of each field."""
+        """The features, from what `of_field` gives for each field."""
         first, *others = parts.values()
         if not others:
             return first
         result = np.empty((len(first), self.size))
         for name, part in parts.items():
-            result[:, self.columns[name]] = part
+            result[:, self._columns[name]] = part
         return result
 
     def __call__(self, fields: Fields) -> np.ndarray:
