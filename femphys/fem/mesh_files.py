@@ -1,6 +1,8 @@
 """Reading meshes: .msh through Gmsh, VTU and XDMF through meshio, and Abaqus .inp."""
 
 import contextlib
+import re
+import tempfile
 import xml.etree.ElementTree as ET
 from collections.abc import Iterator
 from pathlib import Path
@@ -9,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from femphys.core.errors import FemphysError, InputError, unknown_name
+from femphys.core.tables import read_text
 from femphys.fem import abaqus
 from femphys.fem.mesh_data import SHAPES, Block, MeshData, assemble, kind_of
 
@@ -132,10 +135,7 @@ def _grids(path: Path) -> list[Any]:
 
 
 def _gmsh(path: Path) -> tuple[np.ndarray, list[Block]]:
-    with path.open("rb") as file:
-        if not file.read(11).startswith((b"$MeshFormat", b"$Comments")):  # else Gmsh would run it
-            raise InputError("It does not start with $MeshFormat, as a mesh of Gmsh does.")
-    with _gmsh_model(path) as model:
+    with _as_gmsh_writes(path) as clean, _gmsh_model(clean) as model:
         labels, coordinates, _ = model.mesh.getNodes()
         order, blocks, top = np.argsort(labels), [], model.getDimension()
         for dimension, entity in model.getEntities():
@@ -159,6 +159,23 @@ def _gmsh(path: Path) -> tuple[np.ndarray, list[Block]]:
 
 
 @contextlib.contextmanager
+def _as_gmsh_writes(path: Path) -> Iterator[Path]:
+    """A binary file itself, and otherwise a copy without an editor's line ends and encoding."""
+    with path.open("rb") as file:
+        is_binary = re.match(rb"\$MeshFormat\s+[\d.]+ 1 ", file.read(30))
+    if is_binary:
+        yield path
+        return
+    text = re.sub(r"\n\n+", "\n", read_text(path).replace("\r", "\n")).lstrip()
+    if not text.startswith(("$MeshFormat", "$Comments")):  # Gmsh would run it as a script
+        raise InputError("It does not start with $MeshFormat, as a mesh of Gmsh does.")
+    with tempfile.TemporaryDirectory() as folder:
+        (copy := Path(folder, path.name)).write_bytes(text.encode())
+        del text
+        yield copy
+
+
+@contextlib.contextmanager
 def _gmsh_model(path: Path) -> Iterator[Any]:
     """The file as a model of its own, beside any that the user has open."""
     try:
@@ -176,5 +193,8 @@ def _gmsh_model(path: Path) -> Iterator[Any]:
             gmsh.option.setNumber("General.Terminal", 0)
         gmsh.model.add("femphys")
         stack.callback(gmsh.model.remove)
-        gmsh.merge(str(path))
+        try:
+            gmsh.merge(str(path))
+        except Exception as error:  # which would name the copy
+            raise ValueError(str(error).replace(str(path), path.name)) from None
         yield gmsh.model

@@ -1,6 +1,7 @@
 """Meshes of the box [0, 2] x [0, 1] (x [0, 1]) in each format, whose parts have known sizes."""
 
 import contextlib
+import itertools
 
 import dolfinx
 import gmsh
@@ -192,6 +193,17 @@ def test_bad_meshes_are_refused_by_name(tmp_path, points, cells, message):
     meshio.Mesh(np.array(points, dtype=float), cells, cell_data=tags).write(tmp_path / "bad.vtu")
     with pytest.raises(InputError, match=f"bad.vtu: .*{message}"):
         read_mesh(tmp_path / "bad.vtu")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("ends", [["\r"], ["\n", "\r\n"], ["\n\n"]])
+def test_a_gmsh_file_that_an_editor_saved_gives_the_same_mesh(tmp_path, ends, encoding):
+    with halves(2) as model:
+        tag(model, 2)
+        gmsh.write(str(path := tmp_path / "mesh.msh"))
+    clean, lines = read_mesh(path), zip(path.read_text().splitlines(), itertools.cycle(ends))
+    path.write_bytes("".join(map("".join, lines)).encode(encoding))
+    np.testing.assert_equal(vars(read_mesh(path)), vars(clean))
 
 
 @pytest.mark.parametrize("suffix", ["msh", "vtu", "xdmf", "inp", "stl"])
