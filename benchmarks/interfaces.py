@@ -1,6 +1,6 @@
 """How time and memory grow with ten times the input, through each interface.
 
-    python benchmarks/interfaces.py [studies] [analyses] [files]
+    python benchmarks/interfaces.py [studies] [analyses] [solves] [files]
 
 The model is exp(B x / 5), a plain function to which nothing was tuned. Time may grow
 half as much again as the work, which is quadratic in the parameters. With 20 fields in place of 2
@@ -33,6 +33,9 @@ def model(**x):
 USUAL = {"observations": 200, "fields": 2, "parameters": 2}
 MOST = {"observations": 15, "fields": 20, "parameters": 150}
 NOISE = 0.05
+MPIRUN = ("mpirun", "-n", "2")
+PATCH = Path(fp.__file__).parent / "models" / "lung_patch.toml"
+CELLS = {1: "50, 50", 10: "160, 160"}
 
 
 def problem(sizes):
@@ -70,7 +73,7 @@ def grown():
 def studies():
     for what, launcher in [
         ("`femphys study`", ()),
-        ("The same on two ranks", ("mpirun", "-n", "2")),
+        ("The same on two ranks", MPIRUN),
     ]:
         usual, least = study(USUAL, launcher)
         for size, sizes, most in grown():
@@ -98,6 +101,40 @@ def analyses():
                 growth_row(f"`{name}`, {size}", usual, seconds(sizes), most)
             except fp.Untrustworthy:
                 row(f"`{name}`, {size}", f"at most {most}x", "refused", False)
+
+
+def simulate(launcher, *settings):
+    changes = [f"--set={setting}" for setting in ("time.steps=5", *settings)]
+    with tempfile.TemporaryDirectory() as out:
+        return command(*launcher, *FEMPHYS, "simulate", PATCH, "--out", out, *changes)
+
+
+def airway(folder, segments):
+    """The setting for a binary tree, with its tips all over the patch."""
+    nodes = np.arange(1, segments + 1)
+    points = np.random.default_rng(0).uniform(-4.9, 4.9, (segments + 1, 2))
+    np.savez(path := Path(folder, "tree.npz"), points=points, segments=np.c_[nodes // 2, nodes])
+    return f'trees.wide = {{ fluid = "air", file = "{path}", diameter = 0.2, pressure = 0 }}'
+
+
+def solves():
+    with tempfile.TemporaryDirectory() as folder:
+        for what, launcher, setting in [
+            ("`femphys simulate`, 25,600 cells", (), lambda k: f"mesh.box.cells=[{CELLS[k]}]"),
+            (
+                "The same on two ranks, 25,600 cells",
+                MPIRUN,
+                lambda k: f"mesh.box.cells=[{CELLS[k]}]",
+            ),
+            (
+                "`femphys simulate`, a tree of 100,000 segments",
+                (),
+                lambda k: airway(folder, k * 10**4),
+            ),
+        ]:
+            simulate(launcher, setting(1))  # compiles the forms
+            (usual, least), (seconds, memory) = (simulate(launcher, setting(k)) for k in CELLS)
+            growth_row(what, usual, seconds, more=f"; {least:.0f} to {memory:.0f} MB")
 
 
 def table(path, rows, delimiter=","):
@@ -163,6 +200,6 @@ def files():
 
 
 if __name__ == "__main__":
-    parts = {"studies": studies, "analyses": analyses, "files": files}
+    parts = {"studies": studies, "analyses": analyses, "solves": solves, "files": files}
     for name in sys.argv[1:] or parts:
         parts[name]()

@@ -57,6 +57,10 @@ def main():
     runs, riig = summary["model_runs"]["new"], summary["riig"]["blood_fraction"]["value"]
     row("Lung study, solves", "150", runs, runs <= 150)
     row("Lung study, memory", "500 MB", f"{peak:.0f} MB", 0 < peak < 500)
+    for fields, expected in [("displacement", 1.712), ("displacement+blood_fraction", 2.998)]:
+        gain = summary["information_gain"][fields]["value"]
+        met = abs(gain - expected) <= 2e-3
+        row(f"Lung study, gain from {fields}", f"{expected} ± 0.002", f"{gain:.4f}", met)
     row("Lung study, RIIG", "0.751 ± 0.002", f"{riig:.4f}", abs(riig - 0.751) <= 2e-3)
 
 

@@ -29,6 +29,8 @@ PARTS = {
         ),
         "case/test_impedance.py::test_voltages_converge_to_the_series": None,
         "case/test_impedance.py::test_an_uneven_lung_gives_reciprocal_voltages_on_any_ranks": None,
+        "app/test_tutorial.py": None,
+        "models/test_cube_fem.py::test_it_is_one_way_coupled": "The cube is found one-way coupled",
         "models/test_biaxial.py::test_strains_match_the_reference": None,
         "models/test_cube_fem.py::test_any_mesh_gives_the_two_equations": (
             "Finite element cube on hexahedra and tetrahedra, to 1e-8 of its two equations"
