@@ -134,6 +134,8 @@ class Newton:
             reason = snes.getConvergedReason()
             if self._final is not None:
                 solution[:], reason = self._final, _REASONS.CONVERGED_SNORM_RELATIVE
+            elif reason > 0 and snes.getFunctionNorm():  # by a test that an option put in place
+                reason = _REASONS.DIVERGED_MAX_IT
             if snes.getLinearSolveIterations() > 0 and self._small and is_singular(ksp, 1.0):
                 return _REASONS.DIVERGED_LINEAR_SOLVE
             return reason

@@ -11,7 +11,8 @@ from femphys.core.errors import InputError
 from femphys.fem.system import Split, System
 
 _DIRECT_LIMITS = {1: 10**9, 2: 200_000, 3: 8_000}
-_BAD_OPTION = (63, 86)  # PETSc's codes for a value out of range, and for an unknown type
+# PETSc's codes for what is unsupported, out of range, incompatible, unknown or not installed
+_BAD_OPTION = (56, 63, 75, 86, 92)
 _PREFIXES = (f"femphys{number}_" for number in itertools.count())
 
 MUMPS = {"pc_type": "lu", "pc_factor_mat_solver_type": "mumps", "mat_mumps_icntl_14": 100}
@@ -22,13 +23,16 @@ _SERIAL = {
     "pc_factor_mat_ordering_type": "amd",
     "pc_factor_zeropivot": 0,
 }
+# Both smooth forwards only: a sweep backwards through memory takes three times as long.
 _SCALAR_MULTIGRID = {
     "pc_type": "hypre",
     "pc_hypre_boomeramg_coarsen_type": "HMIS",
     "pc_hypre_boomeramg_interp_type": "ext+i",
     "pc_hypre_boomeramg_P_max": 4,
-    "pc_hypre_boomeramg_strong_threshold": 0.5,
+    "pc_hypre_boomeramg_agg_nl": 1,
+    "pc_hypre_boomeramg_relax_type_all": "SOR/Jacobi",
     "pc_hypre_boomeramg_no_CF": True,
+    "pc_hypre_boomeramg_max_iter": 2,
 }
 _VECTOR_MULTIGRID = {
     "pc_type": "gamg",
@@ -36,7 +40,7 @@ _VECTOR_MULTIGRID = {
     "mg_levels_ksp_type": "richardson",
     "mg_levels_ksp_max_it": 2,
     "mg_levels_pc_type": "sor",
-    "mg_levels_pc_sor_local_forward": True,  # sweeping backwards through memory is thrice as slow
+    "mg_levels_pc_sor_local_forward": True,
 }
 
 

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 import numpy as np
 from mpi4py import MPI
 from numpy.typing import ArrayLike
-from scipy.linalg import lapack
 
 
 def total(comm: MPI.Comm, values: ArrayLike) -> np.ndarray:
@@ -25,16 +24,6 @@ def largest(comm: MPI.Comm, values: ArrayLike) -> np.ndarray:
     gathered = np.empty((comm.size, *values.shape))
     comm.Allgather(values, gathered)  # MPI's own maximum may drop a NaN
     return gathered.max(axis=0)
-
-
-def least_squares(comm: MPI.Comm, rows: np.ndarray, ridge: float) -> np.ndarray:
-    """The mix of the other rows that is nearest to the last, with columns over ranks. Collective.
-
-    Rows may be nearly dependent: each gets a penalty of `ridge` times its square.
-    """
-    gram = total(comm, rows[:-1] @ rows.T)
-    gram.flat[:: len(rows) + 1] = gram.diagonal() * (1 + ridge) + 1e-200
-    return lapack.dposv(gram[:, :-1], gram[:, -1])[1]
 
 
 @contextlib.contextmanager

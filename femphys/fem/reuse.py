@@ -9,7 +9,7 @@ from petsc4py import PETSc
 
 from femphys.fem import options
 from femphys.fem.jacobian import Block, Jacobian
-from femphys.fem.parallel import least_squares
+from femphys.fem.parallel import total
 from femphys.fem.preconditioner import add_storage, is_plain_lu, is_singular
 from femphys.fem.system import Split, System, wrap
 
@@ -135,7 +135,12 @@ class Anderson:
             return g
         self._dg[used] = g[system.sample]
         rows = self._dg[: used + 1] * (1 / scales)[system.sample_field]
-        return g - least_squares(system.comm, rows, 1e-8) @ self._sum[:used]
+        gram = total(system.comm, rows @ rows.T)
+        lengths = np.sqrt(gram.diagonal()[:-1]) + 1e-100
+        regular = gram[:-1, :-1] / lengths / lengths[:, None]
+        regular.flat[:: used + 1] += 1e-8
+        c = np.linalg.solve(regular, gram[-1, :-1] / lengths) / lengths
+        return g - c @ self._sum[:used]
 
 
 class Reuse:

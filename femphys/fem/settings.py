@@ -32,3 +32,6 @@ class Settings:
         for tolerance in (self.tolerance, self.output_tolerance):
             if not 1e-13 <= tolerance < 1:
                 raise InputError(f"A solver tolerance must lie in [1e-13, 1), not {tolerance}.")
+        # Other types skip the test of the Newton step, and some call any state converged.
+        if self.petsc.get("snes_type", "newtonls") != "newtonls":
+            raise InputError("`snes_type` must stay newtonls. Choose a snes_linesearch_type.")

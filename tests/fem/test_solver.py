@@ -1,3 +1,4 @@
+import dolfinx
 import numpy as np
 import pytest
 import ufl
@@ -9,6 +10,7 @@ from petsc4py import PETSc
 from scipy import sparse
 
 from femphys import InputError, RunFailed, fem
+from femphys.fem import assembly
 
 
 @pytest.fixture(scope="module")
@@ -59,6 +61,63 @@ def test_options_reach_petsc():
         totals = model.simulation().totals
         ratios.append(totals["krylov_iterations"] / totals["newton_iterations"])
     assert ratios[0] > 2 and ratios[1] == 1
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"snes_type": "ksponly"}, "must stay newtonls"),
+        ({"pc_type": "lu", "pc_factor_mat_solver_type": "absent"}, "absent"),
+        ({"ksp_rtol": "tight"}, "tight"),
+    ],
+)
+def test_options_that_cannot_work_are_refused(options, message):
+    with pytest.raises(InputError, match=message):
+        Manufactured(settings=fem.Settings(reuse=False, petsc=options))()
+
+
+def test_no_option_passes_an_unsolved_step():
+    problem = rod()
+    lax = {"snes_convergence_test": "default", "snes_rtol": 0.9}
+    problem.settings = fem.Settings(reuse=False, petsc=lax)
+    with pytest.raises(RunFailed, match="did not settle"):
+        fem.Simulation(problem).run({"rate": 1, "growth": 0.5})
+
+
+def test_chunks_add_up_to_the_whole_form(monkeypatch):
+    """Against DOLFINx's own assembly, with cells, outer and inner facets, and a submesh."""
+    monkeypatch.setattr(assembly, "CHUNK", 5)
+    far = {"far": lambda x: x[0] > 0.5}
+    problem = fem.Problem(fem.box(MPI.COMM_SELF, [0, 0], [1, 1], [6, 6], "triangle", far))
+    a, b = problem.field("a", degree=3), problem.field("b", region="far")
+    for field in (a, b):
+        field.values[:] = np.random.default_rng(0).random(field.size)
+    form = a * b * a.test * problem.dx("far") + a * a.test * (problem.dx() + problem.ds("ymin"))
+    compiled = problem.compile(form + ufl.jump(a.dx(0)) * ufl.avg(a.test) * ufl.dS)
+    compiled.add_to_vector(summed := np.zeros(a.size))
+    whole = dolfinx.fem.assemble_vector(compiled.form).array
+    np.testing.assert_allclose(summed, whole, atol=1e-14)
+
+
+def test_derived_numbers_follow_the_step_and_each_other():
+    """A tank that drains by backward Euler at the rate t, over uneven steps."""
+    problem = fem.Problem(fem.box(MPI.COMM_SELF, [0], [1], [1]))
+    problem.step_through(times := np.array([0, 0.1, 0.5, 2]))
+    tank, one = problem.unknowns("tank", 1, initial=1.0), sparse.eye_array(1)
+    per_step = problem.derived(lambda dt: 1 / dt, [problem.dt])
+    rate = problem.derived(np.sqrt, [problem.derived(np.square, [problem.time])])
+    problem.add(tank, fem.Linear(one, tank, per_step + rate), fem.Linear(-one, tank.old, per_step))
+    problem.observe("tank", fem.Values(tank))
+    exact = np.prod(1 / (1 + times[1:] * np.diff(times)))
+    assert fem.Simulation(problem).run()["tank"] == pytest.approx([exact], rel=1e-7)
+
+
+@pytest.mark.parametrize("unit", [1e-30, 1, 1e30])
+def test_newton_krylov_does_not_depend_on_the_unit(unit):
+    problem = rod(cells=40)
+    problem.settings = fem.Settings(direct_limit=0)
+    result = fem.Simulation(problem).run({"rate": unit, "growth": 0.5 / unit})
+    np.testing.assert_allclose(result["end"][:, 0] / unit, rod_exact(1, 0.5), rtol=1e-8)
 
 
 @given(rate=st.floats(-3, 1), growth=st.floats(0, 0.8))

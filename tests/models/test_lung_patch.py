@@ -42,7 +42,7 @@ def test_a_hopeless_modulus_fails_soon_and_leaves_no_trace():
     before = flat(model(5, 20))
     with pytest.raises(RunFailed, match="step"):
         model(young_healthy=0.001)
-    assert model.simulation().totals["newton_iterations"] < 150
+    assert model.simulation().totals["newton_iterations"] < 60
     with pytest.raises(RunFailed, match="young_diseased = -1"):
         model(young_diseased=-1)
     np.testing.assert_array_equal(flat(model(5, 20)), before)
