@@ -8,9 +8,9 @@ import numpy as np
 
 from femphys.core.errors import InputError, RunFailed, unknown_name
 from femphys.fem.coupling import stages
-from femphys.fem.newton import NotConverged
 from femphys.fem.problem import Problem
-from femphys.fem.stage import Stage
+from femphys.fem.solver.newton import NotConverged
+from femphys.fem.solver.stage import Stage
 from femphys.fem.terms import Computed, symbols_of
 
 _FOREVER = 1e30  # the length of the step that reaches equilibrium

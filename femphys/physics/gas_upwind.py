@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from scipy import sparse, special
 
-from femphys.fem.newton import NotConverged
+from femphys.fem.solver.newton import NotConverged
 from femphys.physics.gas_network import Network
 
 if TYPE_CHECKING:

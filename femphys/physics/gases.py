@@ -13,8 +13,8 @@ import ufl
 from scipy import sparse
 
 from femphys.fem.fields import symbols_in
-from femphys.fem.newton import NotConverged
 from femphys.fem.samples import Samples
+from femphys.fem.solver.newton import NotConverged
 from femphys.fem.sparse_solve import solve
 from femphys.physics.gas_laws import Haldane, Henry, Hill
 from femphys.physics.gas_network import Carrier, Network

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 from petsc4py import PETSc
 
-from femphys.fem import options
-from femphys.fem.jacobian import Block, Jacobian
-from femphys.fem.system import System, wrap
+from femphys.fem.solver import options
+from femphys.fem.solver.jacobian import Block, Jacobian
+from femphys.fem.solver.splits import wrap
+from femphys.fem.solver.system import System
 
 _COST = 30  # of building it, in Krylov iterations
 _STIFFEST = 1e3  # times the typical diagonal: stiffer rows of a residual are weighted down

@@ -7,11 +7,12 @@ learns of the true Jacobian is kept from step to step, so most steps take one or
 import numpy as np
 from petsc4py import PETSc
 
-from femphys.fem import options
-from femphys.fem.jacobian import Block, Jacobian
 from femphys.fem.parallel import total
-from femphys.fem.preconditioner import add_storage, is_plain_lu, is_singular
-from femphys.fem.system import Split, System, wrap
+from femphys.fem.solver import options
+from femphys.fem.solver.jacobian import Block, Jacobian
+from femphys.fem.solver.preconditioner import add_storage, is_plain_lu, is_singular
+from femphys.fem.solver.splits import Split, wrap
+from femphys.fem.solver.system import System
 
 _MEMORY = 12  # secant pairs
 _PATIENCE = 5  # iterations in which the step must at least halve

@@ -3,7 +3,7 @@
 import numpy as np
 
 from femphys.fem.parallel import total
-from femphys.fem.system import System
+from femphys.fem.solver.system import System
 
 _DEPTH = 8
 

@@ -5,14 +5,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from femphys.fem import options
-from femphys.fem.extrapolation import Extrapolation
-from femphys.fem.jacobian import Jacobian
-from femphys.fem.newton import Newton, NotConverged
 from femphys.fem.problem import Problem
-from femphys.fem.reuse import Reuse
 from femphys.fem.sensors import Requirement
-from femphys.fem.system import System
+from femphys.fem.solver import options
+from femphys.fem.solver.extrapolation import Extrapolation
+from femphys.fem.solver.jacobian import Jacobian
+from femphys.fem.solver.newton import Newton, NotConverged
+from femphys.fem.solver.reuse import Reuse
+from femphys.fem.solver.system import System
 
 _SLOW = 10  # iterations in a step beyond which a new Jacobian is likely to pay
 _SMALLEST_INCREMENT = 1 / 64

@@ -11,7 +11,8 @@ from scipy import sparse
 
 from femphys.fem.fields import Unknowns
 from femphys.fem.parallel import total
-from femphys.fem.system import Split, System, wrap
+from femphys.fem.solver.splits import Split, wrap
+from femphys.fem.solver.system import System
 from femphys.fem.terms import Linear, symbols_of, value_of
 
 

@@ -9,11 +9,12 @@ import math
 import numpy as np
 from petsc4py import PETSc
 
-from femphys.fem import options
-from femphys.fem.jacobian import Jacobian
-from femphys.fem.preconditioner import Preconditioner, is_singular
-from femphys.fem.recycling import Recycling
-from femphys.fem.system import System, wrap
+from femphys.fem.solver import options
+from femphys.fem.solver.jacobian import Jacobian
+from femphys.fem.solver.preconditioner import Preconditioner, is_singular
+from femphys.fem.solver.recycling import Recycling
+from femphys.fem.solver.splits import wrap
+from femphys.fem.solver.system import System
 
 _REASONS = PETSc.SNES.ConvergedReason
 _FAILURES = {

@@ -8,7 +8,8 @@ from typing import Any
 from petsc4py import PETSc
 
 from femphys.core.errors import InputError
-from femphys.fem.system import Split, System
+from femphys.fem.solver.splits import Split
+from femphys.fem.solver.system import System
 
 _DIRECT_LIMITS = {1: 10**9, 2: 200_000, 3: 8_000}
 # PETSc's codes for what is unsupported, out of range, incompatible, unknown or not installed

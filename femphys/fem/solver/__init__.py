@@ -1,0 +1,1 @@
+"""Solving one step. `stage` chooses between sweeps (`reuse`), `newton` and continuation."""
