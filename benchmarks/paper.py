@@ -57,7 +57,7 @@ def lung_figure():
     found, ours = timed(lung.riig_map)
     _, after = timed(lambda: textbook.solve(6, 12))
     what = f"Figure 14, 25,000 points from {found.runs.new} solves"
-    ratio_row(what, ours, 25_000 * (before + after) / 2, 500)
+    ratio_row(what, ours, 25_000 * (before + after) / 2, 500, goal=1_500)
     error = max(gain.error.max() for gain in found.gains.values())
     row("Figure 14, stated error of a gain", "0.01 nats", f"{error:.1e}", error <= 0.01)
     at_zero = np.abs(found.at({"k_j": 0}).riig().value).max()

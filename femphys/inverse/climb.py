@@ -42,7 +42,7 @@ class Slopes:
         return -np.einsum("ndk,nk->nd", vectors, along) * usable[:, None], values
 
 
-def climb(residuals: Residuals, z: np.ndarray, iterations: int) -> Slopes:
+def climb(residuals: Residuals, z: np.ndarray, iterations: int = 12) -> Slopes:
     """Move each start toward its nearest best fit, never onto a failed run."""
     with np.errstate(over="ignore", invalid="ignore"):
         best, damping = Slopes.at(residuals, z), np.full(len(z), 1e-4)

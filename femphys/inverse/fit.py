@@ -3,12 +3,14 @@
 from dataclasses import dataclass, field, replace
 
 import numpy as np
+from scipy import special
 
 from femphys.core.estimate import Estimate
-from femphys.core.quasi import quasi_uniform
+from femphys.core.quasi import quasi_normal, quasi_uniform
 from femphys.inverse.grid.tree import Tree
 
 BATCHES = 16
+_WIDENING = 1.4
 
 
 @dataclass(frozen=True)
@@ -53,6 +55,23 @@ class Fit:
         z, again = self.z[rows], np.flatnonzero(rows[1:] == rows[:-1])
         z[again] += rng.standard_normal((len(again), len(self.blur))) @ self.blur
         return z[rng.permutation(count)]
+
+    def into_the_tails(self, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        """Up to `count` points, of which many lie in the tails, and their weights.
+
+        A grid's are not its nodes, where earlier runs would have left a surrogate flawless.
+        """
+        if self.tree is not None and len(self.z):
+            normal = _WIDENING * quasi_normal(count, self.z.shape[1], rng)
+            z = self.tree.from_unit(special.ndtr(normal))
+            weight = np.exp(-0.5 * np.sum(normal**2, axis=1) * (1 - _WIDENING**-2))
+            inside = np.isfinite(z).all(axis=1)
+            z, weight = z[inside], weight[inside]
+        else:
+            chance = np.sqrt(self.weight)
+            rows, repeats = np.unique(resample(chance, count, rng), return_counts=True)
+            z, weight = self.z[rows], chance[rows] * repeats
+        return z, weight / weight.sum()
 
     def with_more_error(self, error: float) -> "Fit":
         extra = Estimate(0.0, float(error))

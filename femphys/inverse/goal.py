@@ -8,6 +8,8 @@ import numpy as np
 from femphys.core.estimate import Estimate
 from femphys.inverse.fit import Fit
 
+_MAX_GUIDES = 16
+
 
 @dataclass(frozen=True)
 class Goal:
@@ -59,3 +61,13 @@ class Goal:
 
 def errors_of(fits: Sequence[Fit]) -> np.ndarray:
     return np.array([fit.gain.error for fit in fits])
+
+
+def spread_over(targets: np.ndarray) -> np.ndarray:
+    """A few of many similar targets, to steer the runs.
+
+    They are the first, the last, and others that no regular sweep lines up with.
+    """
+    golden = np.arange(_MAX_GUIDES) * (np.sqrt(5) - 1) / 2 % 1
+    chosen = np.append((golden * len(targets)).astype(int), len(targets) - 1)
+    return targets if len(targets) <= _MAX_GUIDES else targets[np.unique(chosen)]

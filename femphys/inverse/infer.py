@@ -20,6 +20,7 @@ from femphys.inverse.grid.fixed import FixedGrid
 from femphys.inverse.likelihood import Likelihood
 from femphys.inverse.methods import Recipe, recipe_for
 from femphys.inverse.posterior import Posterior, Predictions, Subset, as_subset
+from femphys.inverse.problem import Problem
 from femphys.inverse.review.checks import ModelCheckWarning
 from femphys.inverse.solve import PREDICTIONS, Solution, solve
 from femphys.runs import RunOptions, Runs
@@ -84,13 +85,16 @@ def infer(
         fits = solution.fits
         for target, subset in enumerate(wanted if grid and not solution.fault else ()):
             assert grid is not None
-            fixed = grid.fit(solution.problem, target, fits[target])
+            fixed = grid.fit(solution.problems[target], target, fits[target])
             notes += grid.faults(" + ".join(subset), fixed, fits[target], goal.tolerance)
             fits[target] = replace(fixed, converged=fits[target])
         kept_prior = fits[-1]
         fits, removed = goal.renormalised(fits)
         rng = np.random.default_rng(seed)
-        predictions = [_predictions(solution, fit.converged or fit, runs, rng) for fit in fits]
+        predictions = [
+            _predictions(solution.problems[target], target, fit.converged or fit, rng)
+            for target, fit in enumerate(fits)
+        ]
         posterior = Posterior(
             prior=likelihood.prior,
             data=data,
@@ -118,7 +122,6 @@ def infer(
 def _goal(
     recipe: Recipe, tolerance: float | None, wanted: list[Subset], likelihood: Likelihood
 ) -> Goal:
-    """A sampler's cost grows with the square of its precision, so a RIIG may ask less of it."""
     first, everything = wanted[0][0], wanted[-1]
     pairs = [
         (0, target)
@@ -129,7 +132,7 @@ def _goal(
         tolerance or recipe.tolerance(likelihood.prior.dimension),
         pairs,
         prior_target=len(wanted) if likelihood.cuts_prior else None,
-        finest=0.3 if recipe.samples else 0.01,
+        finest=0.01 if recipe.precision_is_cheap else 0.3,
     )
 
 
@@ -170,10 +173,10 @@ def subsets_to_compute(fields: Subset, extra: Iterable[str | Iterable[str]]) -> 
     return sorted(subsets, key=len)
 
 
-def _predictions(solution: Solution, fit: Fit, runs: Runs, rng: np.random.Generator) -> Predictions:
+def _predictions(problem: Problem, target: int, fit: Fit, rng: np.random.Generator) -> Predictions:
     rows = rng.permutation(resample(fit.weight, PREDICTIONS, rng))
     distinct, inverse = np.unique(rows, return_inverse=True)
-    fields = solution.predict(fit.z[distinct, : runs.prior.dimension])
+    fields = problem.fields_at_draws(target, fit.z[distinct])
     return Predictions(fit.z[rows], {name: field[inverse] for name, field in fields.items()})
 
 

@@ -37,14 +37,8 @@ class Likelihood:
         self.terms, self.cuts_prior = list(terms), cuts_prior
         self.count = len(terms[0].variant)
         self.model_dimension = model_prior.dimension
-        levels = {
-            level_name(term.field): term.observed.noise.level
-            for term in terms
-            if term.observed.noise.level is not None
-        }
-        for name in levels.keys() & {*model_prior.names, *model_prior.fixed}:
-            raise InputError(f"{name!r} names a noise level. Rename the model's parameter.")
-        self.prior = Prior({**model_prior, **levels}) if levels else model_prior
+        levels = {term.field: term.observed.noise.level for term in terms}
+        self.prior = with_noise_levels(model_prior, levels)
 
     @classmethod
     def of_subsets(
@@ -94,6 +88,11 @@ class Likelihood:
         """Whether each of these targets has any data."""
         return np.any([term.variant[target] >= 0 for term in self.terms], axis=0)
 
+    def fields_of(self, target: Any) -> set[str]:
+        """Those that the likelihood of any of these targets looks at."""
+        used = (t for t in self.terms if self.cuts_prior or np.any(t.variant[target] >= 0))
+        return {term.field for term in used}
+
     def scales(self) -> Fields:
         """The least noise on each output, NaN for those that no target observes."""
         scales: Fields = {}
@@ -119,6 +118,14 @@ class Likelihood:
                 level = level * x[rows, self.prior.names.index(level_name(term.field))]
             parts.append((term, rows, term.values[variant], _predicted(term, fields)[rows], level))
         return parts
+
+
+def with_noise_levels(prior: Prior, levels: Mapping[str, Any]) -> Prior:
+    """The prior, followed by the noise levels of those fields that have a distribution for one."""
+    unknown = {level_name(field): level for field, level in levels.items() if level is not None}
+    for name in unknown.keys() & {*prior.names, *prior.fixed}:
+        raise InputError(f"{name!r} names a noise level. Rename the model's parameter.")
+    return Prior({**prior, **unknown}) if unknown else prior
 
 
 def level_name(field: str) -> str:

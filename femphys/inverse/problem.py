@@ -1,14 +1,17 @@
 """What an inference method is given, and what it returns."""
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from femphys.core.chunks import chunks
 from femphys.core.prior import Prior
 from femphys.inverse.fit import Fit
 from femphys.inverse.likelihood import Fields, Likelihood
+from femphys.surrogates.emulator import Emulator
 
 _NUMBERS_PER_BATCH = 100_000  # small enough to stay in the processor's cache
 
@@ -24,24 +27,36 @@ class Problem:
     def prior(self) -> Prior:
         return self.likelihood.prior
 
-    def predict(self, z: np.ndarray) -> Fields:
-        """The fields at z. Neighbours that differ at most in noise levels share a run."""
-        model_z = z[:, : self.likelihood.model_dimension]
+    @property
+    def width(self) -> int:
+        """Of the largest field."""
+        return max(term.observed.values.size for term in self.likelihood.terms)
+
+    def predict(self, target: Any, z: np.ndarray) -> Fields:
+        """At least the targets' fields. Neighbours that differ only in noise levels share a run."""
+        model_z, source = z[:, : self.likelihood.model_dimension], self.source
+        if isinstance(source, Emulator):  # which pays for each field
+            source = functools.partial(source, names=self.likelihood.fields_of(target))
         new = np.append(True, np.any(model_z[1:] != model_z[:-1], axis=1))
         if new.all():
-            return self.source(model_z)
-        return {name: field[new.cumsum() - 1] for name, field in self.source(model_z[new]).items()}
+            return source(model_z)
+        return {name: field[new.cumsum() - 1] for name, field in source(model_z[new]).items()}
+
+    def fields_at_draws(self, target: int, z: np.ndarray) -> Fields:
+        """All of the model's fields, observed or not, at draws from a target's posterior."""
+        source = self.source.everything if isinstance(self.source, Emulator) else self.source
+        return source(z[:, : self.likelihood.model_dimension])
 
     def log_likelihood(self, target: Any, z: np.ndarray) -> np.ndarray:
         """For one target, or one for each row. NaN where a run failed."""
-        outputs = sum(term.observed.values.size for term in self.likelihood.terms)
-        step = max(_NUMBERS_PER_BATCH // outputs, 128)
         result = np.empty(len(z))
-        for start in range(0, len(z), step):
-            rows = slice(start, start + step)
+        for rows in chunks(len(z), self.width, _NUMBERS_PER_BATCH, fewest=128):
             targets = target[rows] if np.ndim(target) else target
-            result[rows] = self.likelihood(targets, z[rows], self.predict(z[rows]))
+            result[rows] = self._log_likelihood(targets, z[rows])
         return result
+
+    def _log_likelihood(self, target: Any, z: np.ndarray) -> np.ndarray:
+        return self.likelihood(target, z, self.predict(target, z))
 
     def log_density(self, target: Any, z: np.ndarray) -> np.ndarray:
         """log(prior * likelihood). What the prior excludes is minus infinity, and never run."""
@@ -58,7 +73,7 @@ class Problem:
     def model_residuals(self, target: int, fit: Fit) -> Callable[[np.ndarray], np.ndarray]:
         """A target's misfits in units of its noise, as a function of the model's z."""
         return lambda model_z: self.likelihood.residuals(
-            target, self.with_noise_levels(model_z, fit), self.source(model_z)
+            target, self.with_noise_levels(model_z, fit), self.predict(target, model_z)
         )
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 
 import numpy as np
-from scipy import spatial
+from scipy import interpolate, spatial
 
 from femphys.core.errors import OutOfRuns, Untrustworthy, unknown_name
 from femphys.runs import Runs
@@ -11,6 +11,7 @@ from femphys.runs.outcomes import Fields
 from femphys.surrogates.emulator_axes import Axes
 from femphys.surrogates.emulator_design import most_telling, rounded, scouts, widened_prior
 from femphys.surrogates.emulator_field import FieldFit, failed_runs, output_scales
+from femphys.surrogates.gaps import chances
 from femphys.surrogates.polynomial import first_settings
 
 MAX_FITTED_RUNS = 2_000
@@ -37,36 +38,35 @@ class Emulator:
         count = (4 * dimension + 4 if dimension < 4 else 2 * dimension + 10) * (2 - runs.expensive)
         first = scouts(self.prior, min(count, max(runs.remaining // 3, dimension + 3)), rng)
         self.z, x = rounded(self.prior, first, first[:0])
-        self._outputs = runs(x)
+        self.outputs = runs(x)
         self.scales: Fields = {}
-        for name in fields or scales or self._outputs:
-            if name not in self._outputs:
-                raise unknown_name("model field", name, self._outputs)
-            self.scales[name] = output_scales(name, self._outputs[name], (scales or {}).get(name))
-        self._latest = len(self.z)
+        for name in fields or scales or self.outputs:
+            if name not in self.outputs:
+                raise unknown_name("model field", name, self.outputs)
+            self.scales[name] = output_scales(name, self.outputs[name], (scales or {}).get(name))
+        self._latest, self._failures = len(self.z), self._failures_in(self.outputs)
         while np.count_nonzero(~self.failed) < dimension + 3:
             if len(self.z) > 8 * count:
                 reason = runs.failures[0].reason if runs.failures else "it returns NaN"
                 raise Untrustworthy(f"The model fails over most of the prior: {reason}", runs=runs)
-            self._run(self.prior.draw(count, rng))
-        self._metric: np.ndarray | None = None
+            self.run(self.prior.draw(count, rng))
         self.fits: dict[str, FieldFit] = {}
-        self._splines: dict[str, FieldFit] = {}
+        self._splines: dict[str, interpolate.RBFInterpolator] = {}
         self._fit({})
 
     @property
     def failed(self) -> np.ndarray:
-        return self._failed(self._outputs, self.scales)
+        return np.any(list(self._failures.values()), axis=0)
 
-    def __call__(self, z: np.ndarray) -> Fields:
-        return {name: fit(z) for name, fit in self.fits.items()}
+    def __call__(self, z: np.ndarray, names: Iterable[str] | None = None) -> Fields:
+        return {name: self.fits[name](z) for name in (self.fits if names is None else names)}
 
     def everything(self, z: np.ndarray) -> Fields:
         """All of the model's outputs, also those that were left out and so are not checked."""
         most_detailed = min(self.fits.values(), key=lambda fit: fit.settings[: z.shape[1]].sum())
         return {
-            name: self.fits.get(name, most_detailed).carry_over(z, outputs)
-            for name, outputs in self._outputs.items()
+            name: self.fits.get(name, most_detailed).carry_over(z, outputs[: len(most_detailed.z)])
+            for name, outputs in self.outputs.items()
         }
 
     def typical_errors(self, name: str) -> np.ndarray:
@@ -84,46 +84,57 @@ class Emulator:
 
     def excused(self, name: str) -> np.ndarray:
         """The z of the runs that a field's fit misses by more than its scale."""
-        misses = (self.fits[name](self.z) - self._outputs[name]) / self.scales[name]
-        return self.z[np.nansum(misses.reshape(len(self.z), -1) ** 2, axis=1) > 1]
+        fit = self.fits[name]
+        return self.z[fit.sizes(fit(self.z) - self.outputs[name]) > 1]
 
-    def nearest_miss(self, name: str, z: np.ndarray) -> np.ndarray:
-        """For each point, a fit's largest miss of the runs around it, less so of the further ones.
+    def possible_surprises(self, name: str, z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """For each point, the surprise of a run around it, and the chance that such a one holds.
 
-        A jump may lie anywhere between a run that is met and one that is not.
+        The polynomial takes the model for smooth, but a jump may lie anywhere between two runs.
         """
         fit = self.fits[name]
-        runs, outputs = self.z[fit.worked], self._outputs[name][fit.worked]
-        misses = outputs - fit(runs)
-        sizes = np.sqrt(np.nansum((misses / fit.scales).reshape(len(runs), -1) ** 2, axis=1))
-        distance, around = spatial.KDTree(runs).query(z, k=min(z.shape[1], 3) + 1)
-        nearness = ((distance[:, :1] + 1e-300) / (distance + 1e-300)) ** 2
-        worst = np.arange(len(z)), np.argmax(nearness * sizes[around], axis=1)
-        return (misses[around[worst]].T * nearness[worst]).T
+        worth = np.minimum(fit.sizes(fit.surprises), 1) + 1e-300
+        picked, chance = [], []
+        for part in np.array_split(z, len(z) // 1024 + 1):
+            odds = np.cumsum(chances(part, self.z) * worth * fit.roughness, axis=1)
+            picked.append(np.sum(odds < odds[:, -1:] * self.rng.random((len(part), 1)), axis=1))
+            chance.append(odds[:, -1] / worth[picked[-1]])
+        return fit.surprises[np.concatenate(picked)], np.concatenate(chance)
 
     def second_opinion(self, z: np.ndarray) -> Fields:
         """From splines, which are less exact but pass through every run."""
         if not self._splines:
-            self._splines = self._fitted({}, np.eye(self.prior.dimension))
+            self._splines = {
+                name: interpolate.RBFInterpolator(
+                    self.z[fit.worked],
+                    np.nan_to_num(self.outputs[name][fit.worked]),
+                    kernel="cubic",
+                    smoothing=1e-11,  # runs may nearly coincide
+                )
+                for name, fit in self.fits.items()
+            }
         return {name: spline(z) for name, spline in self._splines.items()}
 
     def seems_to_fail(self, z: np.ndarray, fields: Iterable[str] | None = None) -> np.ndarray:
         """Whether the run nearest to each point failed, in one of these fields or in any."""
-        failed = self._failed(self._outputs, self.scales if fields is None else fields)
+        failed = np.any([self._failures[name] for name in fields or self.scales], axis=0)
         if not failed.any():
             return np.zeros(len(z), dtype=bool)
         return failed[spatial.KDTree(self.z).query(z)[1]]
 
-    def refine(self, z: np.ndarray, shares: Fields, focus: Fields | None = None) -> None:
+    def refine(
+        self, z: np.ndarray, shares: Fields, focus: Fields | None = None, growth: float = 0.2
+    ) -> None:
         """Run the model at those of `z` that do most to remove an error.
 
         shares: for each field, each point's share of that error.
         focus: for each field, points far from which its fit may loosen.
+        growth: the share by which the runs grow.
         """
         if len(self.z) >= MAX_FITTED_RUNS:
             message = f"The surrogate has not converged in its limit of {MAX_FITTED_RUNS:,} runs."
             raise OutOfRuns(message, runs=self.runs)
-        count = max(4 + 2 * self.prior.dimension, len(self.z) // 5)
+        count = max(4 + 2 * self.prior.dimension, int(growth * len(self.z)))
         count = max(min(count, self.runs.remaining), 4)
         total = np.sum(list(shares.values()), axis=0)
         total = total + 1e-12 * total.max() + 1e-300
@@ -133,7 +144,7 @@ class Emulator:
         probed = self._sample(np.flatnonzero(failing), total, probes)
         offered = self._sample(np.flatnonzero(~failing), np.sqrt(total), _MAX_CANDIDATES)
         needs = [
-            (fit.function.correlation(fit.variables(z[offered])), shares[name][offered] ** 0.75)
+            (fit.function.correlation(fit.axes(z[offered])), shares[name][offered] ** 0.75)
             for name, fit in self.fits.items()
             if len(offered) and shares[name].sum() >= total.sum() / 20 / len(shares)
         ]
@@ -142,13 +153,8 @@ class Emulator:
 
     def add(self, z: np.ndarray, focus: Fields | None = None) -> None:
         """Run the model at or near these points, and fit again."""
-        self._run(z)
+        self.run(z)
         self._fit(focus or {})
-
-    def become_local(self, covariance: np.ndarray) -> None:
-        """Swap polynomials for splines, with distances measured by this covariance of z."""
-        self._metric = np.linalg.inv(np.linalg.cholesky(covariance)).T
-        self._fit({})
 
     def cover_prior(self, tolerance: float) -> Fields:
         """Refine until each output's RMS error over the prior is below `tolerance` of its scale.
@@ -178,41 +184,35 @@ class Emulator:
         """`count` of the rows, without replacement and in proportion to their weights."""
         return rows[np.argsort(self.rng.exponential(size=len(rows)) / weight[rows])[:count]]
 
-    def _failed(self, outputs: Fields, fields: Iterable[str]) -> np.ndarray:
-        return np.any([failed_runs(outputs[name], self.scales[name]) for name in fields], axis=0)
+    def _failures_in(self, outputs: Fields) -> Fields:
+        return {name: failed_runs(outputs[name], scales) for name, scales in self.scales.items()}
 
-    def _run(self, z: np.ndarray) -> None:
+    def run(self, z: np.ndarray) -> None:
+        """Run the model at or near these points, and leave the polynomials as they are."""
         z, x = rounded(self.prior, z, self.z)
         new = self.runs(x)
         # A failure with a success right beside it is the solver's whim, and hides no region.
-        rows = np.flatnonzero(self._failed(new, self.scales))
+        rows = np.flatnonzero(np.any(list(self._failures_in(new).values()), axis=0))
         if 0 < len(rows) <= min(len(z) / 2, self.runs.remaining):
             gap = spatial.KDTree(self.z).query(z[rows])[0][:, None]
             z[rows] += 1e-3 * gap * self.rng.standard_normal(z[rows].shape)
             for name, again in self.runs(self.prior.from_normal(z[rows])).items():
                 new[name] = np.array(new[name])
                 new[name][rows] = again
-        self._outputs = {name: np.concatenate([self._outputs[name], new[name]]) for name in new}
+        self.outputs = {name: np.concatenate([self.outputs[name], new[name]]) for name in new}
         self.z, self._latest = np.vstack([self.z, z]), len(z)
+        self._failures = self._failures_in(self.outputs)
 
     def _fit(self, focus: Fields) -> None:
-        self.fits = self._fitted(focus, self._metric)
-        self._splines = {}
-
-    def _fitted(self, focus: Fields, metric: np.ndarray | None) -> dict[str, FieldFit]:
         starts = {name: (fit.axes, fit.settings) for name, fit in self.fits.items()}
         first = Axes.of(self.prior), first_settings(self.prior.dimension)
-        return {
+        self.fits = {
             name: FieldFit.of(
-                self.z,
-                self._outputs[name],
-                scales,
-                starts.get(name, first),
-                focus.get(name),
-                metric,
+                self.z, self.outputs[name], scales, starts.get(name, first), focus.get(name)
             )
             for name, scales in self.scales.items()
         }
+        self._splines = {}
 
 
 class Progress:

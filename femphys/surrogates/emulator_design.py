@@ -8,7 +8,6 @@ from femphys.core.prior import Prior
 from femphys.core.quasi import quasi_normal
 
 _SCOUTING_RADIUS = 3.7
-_LATTICE = 0.7310585786  # no round number, at which a model might be singular or periodic
 
 
 def widened_prior(
@@ -53,20 +52,24 @@ def rounded(prior: Prior, z: np.ndarray, taken: np.ndarray) -> tuple[np.ndarray,
     Analyses with similar data, noise or priors then find many of their runs in the store.
     """
     distance = spatial.KDTree(np.vstack([taken, z])).query(z, k=2, p=np.inf)[0][:, 1:]
-    leeway = np.clip(0.8 * distance, 1e-12, 1) / np.sqrt(prior.dimension / 2 + 0.5)
-    z, x = z.copy(), prior.from_normal(z)
+    reach = np.clip(0.6 * distance, 1e-12, 1) / np.sqrt(prior.dimension / 2 + 0.5)
+    x = prior.from_normal(z)
+    room = np.zeros_like(x)  # a joint distribution's parameters stay where they are
     for at, block in prior.blocks:
         if isinstance(block, Marginal):
-            # A run at a value that this parameter has had before would check the fit less.
-            gap = np.abs(z[:, at] - taken[:, at].T).min(axis=1, keepdims=True, initial=np.inf)
-            reach = np.clip(0.8 * gap, leeway / 16, leeway)
             below, above = (block.from_normal(z[:, at] + way * reach) for way in (-1, 1))
-            room = np.minimum(above - x[:, at], x[:, at] - below)
-            level = np.floor(np.log2(np.maximum(room, np.spacing(np.abs(x[:, at]))) / _LATTICE))
-            offset = (-1) ** level / 3  # keeps each lattice within the next finer, and off zero
-            thirds = np.round(3 * (np.round(x[:, at] / _LATTICE / 2**level - offset) + offset))
-            x[:, at] = thirds * 2**level * (_LATTICE / 3)
-            z[:, at] = np.where(room > 0, block.to_normal(x[:, at]), z[:, at])
+            room[:, at] = np.minimum(above - x[:, at], x[:, at] - below)
+    spacing = 2 ** np.floor(np.log2(np.maximum(room, np.spacing(np.abs(x)))))
+    node = np.round(x / spacing) * (room > 0)
+    # Each node lies off its place by an amount of its own. Runs that shared a parameter's value
+    # would seem to confirm each other, whatever lay between those values.
+    mixers = np.sqrt(2 + np.arange(prior.dimension**2).reshape(prior.dimension, -1) * np.pi)
+    shift = np.sum((node % 1009 + 1)[:, :, None] * mixers, axis=1) % 1 - 0.5
+    x = np.where(room > 0, (node + 0.8 * shift) * spacing, x)
+    z = z.copy()
+    for at, block in prior.blocks:
+        if isinstance(block, Marginal):
+            z[:, at] = np.where(room[:, at] > 0, block.to_normal(x[:, at]), z[:, at])
     return z, x
 
 

@@ -1,6 +1,6 @@
 """The fit to one field. Each field has its own variables, smoothness and places that matter."""
 
-from collections.abc import Callable
+import functools
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -10,10 +10,10 @@ from femphys.core.errors import InputError
 from femphys.surrogates import polynomial
 from femphys.surrogates.emulator_axes import Axes
 from femphys.surrogates.polynomial import Polynomial, Sample
-from femphys.surrogates.spline import Spline
 
 _MAX_TUNING_RUNS = 300
 _MAX_AXES_TRIED = 6
+_SUDDEN = 0.05  # of the change to the next run; a smooth model's surprises are far smaller
 
 
 def output_scales(name: str, outputs: np.ndarray, given: np.ndarray | None) -> np.ndarray:
@@ -42,9 +42,10 @@ class FieldFit:
     scales: np.ndarray
     axes: Axes
     settings: np.ndarray
-    variables: Callable[[np.ndarray], np.ndarray]
-    function: Polynomial | Spline
+    function: Polynomial
     centre: np.ndarray
+    z: np.ndarray  # of all runs
+    outputs: np.ndarray
     worked: np.ndarray  # the runs that it is fitted to
 
     @classmethod
@@ -55,36 +56,34 @@ class FieldFit:
         scales: np.ndarray,
         start: tuple[Axes, np.ndarray],
         focus: np.ndarray | None,
-        metric: np.ndarray | None,
     ) -> "FieldFit":
-        """A polynomial, tuned from the axes and settings `start`; with a `metric`, a spline."""
+        """A polynomial, tuned from the axes and settings `start`."""
         kept, worked = ~np.isnan(scales), ~failed_runs(outputs, scales)
-        z, y = z[worked], outputs[worked][:, kept]
+        at, y = z[worked], outputs[worked][:, kept]
         centre = np.median(y, axis=0)
         y = y - centre
-        if metric is not None:
-            spline = Spline(z @ metric, y, scales[kept])
-            return cls(scales, *start, lambda z: z @ metric, spline, centre, worked)
-        slack = np.zeros(len(z)) if focus is None else spatial.KDTree(focus).query(z)[0] ** 2
+        slack = np.zeros(len(at)) if focus is None else spatial.KDTree(focus).query(at)[0] ** 2
         rows = np.argsort(slack, kind="stable")[:_MAX_TUNING_RUNS]
-        axes = start[0].covering(z)
-        axes, settings = _tuned(axes, start[1], z[rows], y[rows] / scales[kept], slack[rows], focus)
-        function = Polynomial(settings, Sample(axes(z), y, slack))
-        return cls(scales, axes, settings, axes, function, centre, worked)
+        axes = start[0].covering(at)
+        axes, settings = _tuned(
+            axes, start[1], at[rows], y[rows] / scales[kept], slack[rows], focus
+        )
+        function = Polynomial(settings, Sample(axes(at), y, slack))
+        return cls(scales, axes, settings, function, centre, z, outputs, worked)
 
     def __call__(self, z: np.ndarray) -> np.ndarray:
-        return self._shaped(self.function(self.variables(z)) + self.centre)
+        return self._shaped(self.function(self.axes(z)) + self.centre)
 
     def carry_over(self, z: np.ndarray, outputs: np.ndarray) -> np.ndarray:
         """The same kind of fit to any other outputs of the runs."""
         y = outputs[self.worked].reshape(np.count_nonzero(self.worked), -1)
         centre = np.median(y, axis=0)
-        values = self.function(self.variables(z), y - centre) + centre
+        values = self.function(self.axes(z), y - centre) + centre
         return values.reshape(len(z), *outputs.shape[1:])
 
     def spread(self, z: np.ndarray) -> np.ndarray:
         """The error at each point is about this times one of the `typical_errors`."""
-        return self.function.spread(self.variables(z))
+        return self.function.spread(self.axes(z))
 
     def typical_errors(self, latest: int) -> np.ndarray:
         """How the latest runs differ from what the earlier ones predict, over their spread."""
@@ -93,6 +92,33 @@ class FieldFit:
         # A lucky batch must not make the fit look better than the whole history does.
         shortfall = np.sqrt(np.mean(innovations**2) / (np.mean(recent**2) + 1e-300))
         return self._shaped(recent * max(shortfall, 1))
+
+    @functools.cached_property
+    def surprises(self) -> np.ndarray:
+        """By how much each run differs from what the others predict; 0 if it failed."""
+        surprises = np.zeros(self.outputs.shape)
+        surprises[self.worked] = self._shaped(self.function.left_out())
+        return surprises
+
+    @functools.cached_property
+    def roughness(self) -> np.ndarray:
+        """From 0 to 1, how much each run's surprise looks like a jump or a kink beside it.
+
+        It does if the fit cannot follow the run, or if the field changes little else there.
+        """
+        z, outputs = self.z[self.worked], self.outputs[self.worked]
+        surprise = np.abs(self.surprises[self.worked]) + 1e-300
+        beside = spatial.KDTree(z).query(z, k=[2, 3])[1].T
+        change = _SUDDEN * np.mean([np.abs(outputs - outputs[run]) for run in beside], axis=0)
+        sudden = self.sizes(surprise * surprise / np.maximum(change, surprise))
+        unfollowed = self.sizes(outputs - self(z))
+        roughness = np.zeros(len(self.z))
+        roughness[self.worked] = np.maximum(sudden, unfollowed) / (self.sizes(surprise) + 1e-300)
+        return np.minimum(roughness, 1) ** 2
+
+    def sizes(self, misses: np.ndarray) -> np.ndarray:
+        """Of some misses of the field, in units of its scales."""
+        return np.sqrt(np.nansum((misses / self.scales).reshape(len(misses), -1) ** 2, axis=1))
 
     def _shaped(self, rows: np.ndarray) -> np.ndarray:
         if rows.shape[1] == self.scales.size:

@@ -131,6 +131,11 @@ class Polynomial:
             np.matmul(self._basis(t[rows]).T, coefficients, out=values[rows])
         return values
 
+    def left_out(self) -> np.ndarray:
+        """Row i is the error with which all other points predict point i."""
+        inverse = linalg.solve_triangular(self._r, np.eye(len(self._r)), check_finite=False)
+        return inverse @ self.innovations / np.sum(inverse**2, axis=1)[:, None]
+
     def _unexplained(self, t: np.ndarray) -> np.ndarray:
         """Columns whose inner products are the posterior covariance between the points."""
         terms = self._basis(t) * self._weights[:, None]

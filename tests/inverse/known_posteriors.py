@@ -35,7 +35,7 @@ def along_a_line(prior, output, observed, std, windows):
 
 def separable(parts, rotation=None):
     """Independent parts (prior, output, observed, std, windows), optionally in turned axes."""
-    names = "abc"[: len(parts)]
+    names = "abcdefgh"[: len(parts)]
     rotation = np.eye(len(parts)) if rotation is None else rotation
 
     def model(**parameters):

@@ -70,7 +70,13 @@ def test_a_second_mode_among_the_failures_stops_it_too(wrap):
 
 @pytest.mark.parametrize(
     ("kind", "edge", "observed"),
-    [("vectorised", 0.15, 0.1), ("plain", 0.15, 0.1), ("plain", 1, -1), ("expensive", 2, 0)],
+    [
+        ("vectorised", 0.15, 0.1),
+        ("plain", 0.15, 0.1),
+        ("plain", 1, -1),
+        ("expensive", 2, 0),
+        ("expensive", 1, -1),
+    ],
 )
 def test_impossible_parameters_are_cut_from_the_prior(kind, edge, observed):
     posterior = infer(lambda a, b: a > edge, kind, observed, failures="impossible")

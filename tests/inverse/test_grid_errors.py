@@ -49,10 +49,10 @@ def test_errors_hold_through_the_surrogate(seeds):
 
 
 @pytest.mark.parametrize("seed", [13, 41])
-def test_a_kink_in_an_expensive_model_is_corrected_within_its_runs(seed):
+def test_a_kink_in_an_expensive_model_is_resolved_within_its_runs(seed):
     known = known_problem(seed)
     posterior = fp.infer(known.model, known.prior, known.data, max_runs=2000)
-    assert "corrected" in posterior.route
+    assert "patchwork" in posterior.route
     assert misses(known, posterior) <= 1
 
 

@@ -229,7 +229,9 @@ def test_a_study_opens_with_the_failed_check_and_reports_the_rest(tmp_path):
     (tmp_path / "study.toml").write_text(STUDY)
     (tmp_path / "model.py").write_text(MODEL)
     command = [sys.executable, "-m", "femphys", "study", "study.toml", "--out", "out"]
-    printed = subprocess.check_output(command, cwd=tmp_path, text=True)
+    job = subprocess.run(command, cwd=tmp_path, text=True, capture_output=True)
+    printed = job.stdout
+    assert job.returncode == 3
     assert printed.startswith("Warning: Do not rely on this posterior")
     assert "unidentified: a - b" in printed
     summary = json.loads((tmp_path / "out/summary.json").read_text())

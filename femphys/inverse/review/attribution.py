@@ -46,11 +46,13 @@ class Attribution:
         caption = f"In nats{about}, of {self.total} in all."
         if not self.shapley:
             return [Table(header, rows, caption), Text('Shapley shares need subsets="all".')]
-        if self.total.value > 2 * self.total.error:
+        caption += " A Shapley share is what a field adds, averaged over all orders of the fields."
+        if any(share.value < -share.error for share in self.shapley.values()):
+            caption += " It is negative where a field pulls the posterior back toward the prior."
+        elif self.total.value > 2 * self.total.error:
             header.append("of the total")
             for row, share in zip(rows, self.shapley.values(), strict=True):
                 row.append(f"{share.value / self.total.value:z.0%}")
-        caption += " A Shapley share is what a field adds, averaged over all orders of the fields."
         return [Table(header, rows, caption, bars=[share.value for share in self.shapley.values()])]
 
     def __repr__(self) -> str:

@@ -41,7 +41,9 @@ def mcmc(target: Target, start: Proposal | None) -> tuple[Fit, Proposal | None]:
 
 def scout(target: Target, start: Proposal | None) -> tuple[Fit, Proposal | None]:
     """A quick look at where the mass is. Its numbers have no error, and are never an answer."""
-    cloud = temper(target, _origin(target, start), *[_walkers(target)[0] // 2] * 2)
+    summits = _summits(target)
+    count = _walkers(target)[0] // 2
+    cloud = temper(target, _origin(target, start, summits), count, count, most_moves=12)
     if cloud is None:
         return nothing(target), None
     z, rows, counts = np.unique(cloud.z, axis=0, return_index=True, return_counts=True)
@@ -61,16 +63,21 @@ def _walkers(target: Target) -> tuple[int, int]:
     return max(first, most // 2 * target.has_unknown_noise), most
 
 
-def _origin(target: Target, start: Proposal | None) -> Prior | Blend:
+def _summits(target: Target) -> Mixture | None:
+    ends = climbed(target, _STARTS // 2)
+    return ends and modes(target, ends)
+
+
+def _origin(target: Target, start: Proposal | None, summits: Mixture | None) -> Prior | Blend:
+    """The distribution from which tempering sets out."""
+    start = Proposal(summits) if summits else start
     return target.problem.prior if start is None else Blend([start])
 
 
 def _explore(target: Target, start: Proposal | None) -> tuple[Cloud, Proposal, float] | None:
     is_short = target.allowance < _FROM_THE_PRIOR * target.dimension
-    ends = climbed(target, _STARTS // 2) if is_short else None
-    summits = ends and modes(target, ends)
-    origin = Blend([Proposal(summits)]) if summits else _origin(target, start)
-    if (cloud := temper(target, origin, *_walkers(target))) is None:
+    summits = _summits(target) if is_short else None
+    if (cloud := temper(target, _origin(target, start, summits), *_walkers(target))) is None:
         return None
     proposal = cloud.proposal(target)
     more: list[Proposal | Linearised] = []

@@ -29,7 +29,7 @@ def climbed(target: Target, starts: int, levels: np.ndarray | None = None) -> Mi
         inside = problem.prior.log_density(z) > -np.inf
         target.used += int(inside.sum())
         if inside.any():
-            fields = problem.predict(z[inside])
+            fields = problem.predict(target.index, z[inside])
             values[inside] = problem.likelihood.residuals(target.index, z[inside], fields)
         return values
 

@@ -36,7 +36,9 @@ class Cloud:
         return target.proposal(self.z, np.ones(len(self.z)), self.effective)
 
 
-def temper(target: Target, start: Prior | Blend, count: int, most: int) -> Cloud | None:
+def temper(
+    target: Target, start: Prior | Blend, count: int, most: int, most_moves: int = 60
+) -> Cloud | None:
     """With `count` walkers, and up to `most` once the posterior shows a shape that needs them.
 
     None if no draw from `start` can explain the data.
@@ -72,7 +74,7 @@ def temper(target: Target, start: Prior | Blend, count: int, most: int) -> Cloud
         rows = resample(weight, count, rng)
         values = start.log_density(z[rows]) + power * ratio[rows], ratio[rows]
         walkers = Walkers(z[rows], values, functools.partial(density, power), proposal, rng, step)
-        moves = int(np.clip(target.remaining / count / 25, 6, 60))
+        moves = int(np.clip(target.remaining / count / 25, 6, most_moves))
         z, ratio, renewals, leaps = _moved(walkers, moves)
         step, effective = walkers.step, count * min(0.5 + renewals, _STATES)
         if power == 1:

@@ -9,17 +9,39 @@ import numpy as np
 from scipy import special
 
 from femphys.core.estimate import Estimate
-from femphys.inverse.audit import audit_elsewhere
+from femphys.inverse.emulation.modes import where_unsure
 from femphys.inverse.fit import Fit
-from femphys.inverse.problem import Problem
+from femphys.inverse.goal import Goal
+from femphys.inverse.problem import Method, Problem
 from femphys.inverse.sampling.target import effective_size, normalised
 from femphys.surrogates.emulator import Emulator
 
-_FIRST = 64
+_FIRST, _MOST = 64, 5_000  # runs for one posterior
 _DEVIATIONS = 3.0
 
 
-def reweighted(
+def mend(
+    method: Method,
+    exact: Problem,
+    emulator: Emulator,
+    goal: Goal,
+    fits: list[Fit],
+    late: np.ndarray,
+    seed: int,
+) -> tuple[list[Fit], Problem]:
+    """The `fits` with those of the `late` targets mended, and the surrogate's problem."""
+    surrogate, fits = Problem(exact.likelihood, emulator), list(fits)
+    for position, target in enumerate(late):
+        budget = min(emulator.runs.remaining // (len(late) - position), _MOST)
+        if budget >= _FIRST // 2:
+            [fit] = method(surrogate, late[[position]], np.array([goal.required / 4]), seed)
+            fits[target] = _mended(fit, target, surrogate, exact, goal.required, budget, seed)
+        elif target == goal.prior_target:
+            fits[target] = fits[target].with_more_error(np.inf)
+    return fits, surrogate
+
+
+def _mended(
     fit: Fit,
     target: int,
     surrogate: Problem,
@@ -80,7 +102,7 @@ def _doubt_elsewhere(fit: Fit, target: int, surrogate: Problem) -> float:
     assert isinstance(surrogate.source, Emulator)
     if not surrogate.likelihood.observes(target):
         return 0.0
-    audit = audit_elsewhere(surrogate, surrogate.source, target, fit)
+    audit = where_unsure(surrogate, surrogate.source, target, fit)
     z = fit.z[:, : audit.z.shape[1]]
     centred, offsets = z - fit.weight @ z, audit.z - fit.weight @ z
     solved = np.linalg.solve(centred.T * fit.weight @ centred, offsets.T)

@@ -1,0 +1,1 @@
+"""Posteriors of a model that is too dear to run at every point."""

@@ -1,0 +1,173 @@
+"""Posteriors of a rough model through a patchwork, whose runs close in on jumps and borders.
+
+Between runs, any of several patches could hold. The likelihood is their average, so it has mass
+wherever one of them has, and their disagreement is its error.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from femphys.core.estimate import Estimate
+from femphys.inverse.fit import Fit
+from femphys.inverse.goal import Goal, errors_of, spread_over
+from femphys.inverse.likelihood import Fields
+from femphys.inverse.problem import Method, Problem
+from femphys.surrogates.emulator import MAX_FITTED_RUNS, Emulator
+from femphys.surrogates.emulator_field import output_scales
+from femphys.surrogates.patchwork import Patchwork
+
+MAX_DIMENSION = 3
+_ROUGH = 0.1  # nats; enough to see where the mass is
+_FINEST = 3e-4  # nats; a RIIG that asks for more keeps its error
+_BEST_RATE = 2  # no error falls faster than this power of the runs
+_DRAWS = 2**15
+# Doubts around different runs cancel like independent errors, but for a part that they have in
+# common. That is small at a clear border, and larger where patches are all slightly off.
+_IN_COMMON_AT_BORDERS, _IN_COMMON = 0.04, 0.25
+_BEYOND_THE_RUNS = 0.5  # the doubt where no patch can contradict another
+_PATCHWORK_SHARE = 0.7  # of the allowed error; the method has the rest
+
+
+@dataclass(frozen=True)
+class Hedged(Problem):
+    source: Patchwork
+
+    def by_patch(self, target: Any, z: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The runs around each point, their chances, and log L by each one's patch."""
+        model_z = z[:, : self.likelihood.model_dimension]
+        runs, chance = self.source.around(model_z)
+        logs = [self.likelihood(target, z, self.source.by_patch(model_z, run)) for run in runs.T]
+        return runs, chance, np.fmax(np.stack(logs, axis=1), -np.inf)
+
+    def fields_at_draws(self, target: int, z: np.ndarray) -> Fields:
+        runs, chance, logs = self.by_patch(target, z)
+        likeliest = runs[np.arange(len(z)), np.argmax(logs + np.log(chance), axis=1)]
+        return self.source.by_patch(z[:, : self.likelihood.model_dimension], likeliest)
+
+    def _log_likelihood(self, target: Any, z: np.ndarray) -> np.ndarray:
+        return _log_average(*self.by_patch(target, z)[1:])
+
+
+def _log_average(chance: np.ndarray, logs: np.ndarray) -> np.ndarray:
+    top = np.maximum(logs.max(axis=1), -1e300)
+    with np.errstate(divide="ignore"):
+        return top + np.log(np.sum(chance * np.exp(logs - top[:, None]), axis=1))
+
+
+@dataclass(frozen=True)
+class _Doubts:
+    """For each run, the most doubtful point near it, and the doubt of all points near it."""
+
+    runs: np.ndarray
+    z: np.ndarray
+    sizes: np.ndarray
+    in_common: float
+    hidden: float
+    blurring: float  # the gain that averaging over patches loses
+
+    @classmethod
+    def of(cls, hedged: Hedged, emulator: Emulator, target: int, fit: Fit) -> "_Doubts":
+        z, weight = fit.into_the_tails(_DRAWS, emulator.rng)
+        runs, chance, logs = hedged.by_patch(target, z)
+        average = _log_average(chance, logs)
+        weight = weight * (average > -np.inf)
+        average = np.where(weight > 0, average, 0)
+        ratio = np.exp(np.minimum(logs - average[:, None], 50))
+        logs = np.where(ratio > 0, logs, 0)
+
+        # What each patch, if it held, would add to the evidence and to the gain.
+        effects = np.stack([ratio, ratio * (logs - weight @ average - 1)])
+        effects -= np.sum(chance * effects, axis=2, keepdims=True)
+        beyond = (np.diff(np.sort(runs, axis=1), axis=1) == 0).any(axis=1)
+        doubt = np.maximum(
+            np.sum(chance * np.abs(effects), axis=2).max(axis=0), beyond * _BEYOND_THE_RUNS
+        )
+        model_z = z[:, : hedged.likelihood.model_dimension]
+        failing = emulator.seems_to_fail(model_z) & (not hedged.likelihood.cuts_prior)
+        doubt = weight * np.maximum(doubt, failing)
+
+        nearest = runs[np.arange(len(z)), chance.argmax(axis=1)]
+        order = np.argsort(-doubt)
+        near, worst = np.unique(nearest[order], return_index=True)
+        blurring = weight @ np.sum(chance * ratio * (logs - average[:, None]), axis=1)
+        sizes = np.bincount(nearest, doubt)[near]
+        in_common = doubt @ np.where(ratio.min(axis=1) < 0.01, _IN_COMMON_AT_BORDERS, _IN_COMMON)
+        return cls(
+            near, model_z[order[worst]], sizes, in_common, float(weight @ failing), float(blurring)
+        )
+
+    @property
+    def error(self) -> float:
+        return float(2 * np.linalg.norm(self.sizes) + self.in_common)
+
+    def counted_in(self, fit: Fit) -> Fit:
+        gain = fit.gain + Estimate(self.blurring, 0.0)
+        return replace(fit, gain=gain, hidden=self.hidden).with_more_error(self.error)
+
+
+def mend(
+    method: Method,
+    exact: Problem,
+    emulator: Emulator,
+    goal: Goal,
+    fits: list[Fit],
+    late: np.ndarray,
+    seed: int,
+) -> tuple[list[Fit], Problem]:
+    """The `fits` with those of the `late` targets replaced, and the problem that they solve."""
+    guides, fits = spread_over(late), list(fits)
+    shapes: list[np.ndarray] = []
+
+    def fit_each(targets: np.ndarray, tolerances: np.ndarray) -> dict[int, _Doubts]:
+        found = dict(zip(targets.tolist(), method(hedged, targets, tolerances, seed), strict=True))
+        doubts = {t: _Doubts.of(hedged, emulator, t, fit) for t, fit in found.items() if len(fit.z)}
+        for target, fit in found.items():
+            fits[target] = doubts[target].counted_in(fit) if target in doubts else fit
+        return doubts
+
+    most = len(emulator.z) + min(emulator.runs.remaining, MAX_FITTED_RUNS - len(emulator.z))
+    margin, at_best = _PATCHWORK_SHARE, []
+    while True:
+        hedged = Hedged(exact.likelihood, _patchwork(emulator, shapes, exact.likelihood.cuts_prior))
+        doubts = fit_each(guides, np.full(len(guides), max(_ROUGH, goal.tolerance)))
+        allowed = np.maximum(goal.allowed(fits), min(goal.required, _FINEST))
+        excess = max((own.error / allowed[target] for target, own in doubts.items()), default=0)
+        used = len(emulator.z)
+        count = min(used // 5, most - used, emulator.runs.remaining)
+        at_best.append(excess * (used / most) ** _BEST_RATE)  # once all runs are spent
+        out_of_reach = len(at_best) > 4 and min(at_best[-4:]) > 1
+        spent = count < 4 or out_of_reach or margin < 0.2 or not doubts
+        if spent or excess <= margin:
+            doubts = fit_each(late, (1 - _PATCHWORK_SHARE) * allowed[late] * max(excess, 1))
+            overshoot = errors_of(fits)[late] / allowed[late]
+            if spent or overshoot.max() <= 1:
+                return fits, hedged
+            worst = late[np.argsort(-overshoot)[: min(4, int(np.sum(overshoot > 1)))]]
+            margin *= 0.7 if np.isin(worst, guides).all() else 0.95
+            guides = np.union1d(guides, worst)
+        shapes = [fits[target].draw(512, emulator.rng) for target in guides if target in doubts]
+        emulator.run(_most_doubtful({t: doubts[t] for t in guides if t in doubts}, allowed, count))
+
+
+def _patchwork(emulator: Emulator, draws: list[np.ndarray], with_failures: bool) -> Patchwork:
+    """With distances measured by the mean shape of these posteriors."""
+    dimension = emulator.prior.dimension
+    covariance = 1e-3 * np.eye(dimension)
+    for z in draws:
+        own = np.atleast_2d(np.cov(z[:, :dimension].T))
+        covariance += own / np.trace(own)
+    rows = ~emulator.failed | with_failures
+    outputs = {name: field[rows] for name, field in emulator.outputs.items()}
+    scales = {name: output_scales(name, outputs[name], None) for name in outputs} | emulator.scales
+    return Patchwork(emulator.z[rows], outputs, scales, covariance)
+
+
+def _most_doubtful(doubts: dict[int, _Doubts], allowed: np.ndarray, count: int) -> np.ndarray:
+    """Up to `count` points, no two of them near the same run."""
+    need = np.concatenate([own.sizes / allowed[target] for target, own in doubts.items()])
+    order = np.argsort(-need)
+    runs = np.concatenate([own.runs for own in doubts.values()])
+    order = order[np.sort(np.unique(runs[order], return_index=True)[1])][:count]
+    return np.concatenate([own.z for own in doubts.values()])[order[need[order] > need.max() / 30]]

@@ -1,0 +1,88 @@
+"""Posteriors through a surrogate, which is refined until its errors no longer matter to them."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from femphys.core.errors import OutOfRuns
+from femphys.inverse.emulation.audit import Audit, within
+from femphys.inverse.emulation.modes import other_modes
+from femphys.inverse.fit import Fit
+from femphys.inverse.goal import Goal, errors_of, spread_over
+from femphys.inverse.methods import Recipe
+from femphys.inverse.problem import Problem
+from femphys.surrogates.emulator import MAX_FITTED_RUNS, Emulator, Progress
+
+_ROUGH = 0.1  # nats; enough to see where the mass is
+_OWN_RUNS = 0.6  # of max_runs; what mends a polynomial needs the rest
+
+
+def through_surrogate(
+    problem: Problem, emulator: Emulator, recipe: Recipe, goal: Goal, seed: int, brief: bool
+) -> list[Fit]:
+    """A fit for each target, with the surrogate's effect in its errors.
+
+    They exceed the goal if the surrogate stalls, or its runs are spent. Those are few if the try is
+    `brief`, because the model itself can take over.
+    """
+    patience = min(int(_OWN_RUNS * emulator.runs.max_runs), MAX_FITTED_RUNS)
+    patience = recipe.brief_try(emulator.prior.dimension) if brief else patience
+    everyone = np.arange(problem.likelihood.count)
+    guides = everyone if goal.pairs else spread_over(everyone)
+    share = recipe.surrogate_share
+    progress, margin = Progress(emulator.prior.dimension), share
+    risk = 0 if problem.likelihood.cuts_prior else 2  # the error that a hidden mass brings
+
+    def fit_all(allowed: np.ndarray) -> list[Fit]:
+        fits = recipe.method(problem, everyone, (1 - share) * allowed, seed)
+        errors, hidden = _audit(problem, emulator, everyone, fits, guides).totals(len(everyone))
+        return [
+            replace(fit.with_more_error(error), hidden=float(min(mass, 1)))
+            for fit, error, mass in zip(fits, errors, hidden, strict=True)
+        ]
+
+    while True:
+        loose = np.full(len(guides), max(_ROUGH, goal.tolerance))
+        rough = recipe.scout(problem.prior.dimension)(problem, guides, loose, seed)
+        allowed = goal.allowed(rough) if goal.pairs else np.full(len(everyone), goal.required)
+        found = _audit(problem, emulator, guides, rough, guides)
+        errors, hidden = found.totals(len(everyone))
+        excess = np.max((errors + risk * hidden) / allowed)
+        checked = progress.rounds > 0  # by runs that it had not seen
+        stalled = progress.has_stalled(excess, len(emulator.z))
+        hopeless = excess > recipe.hopeless
+        spent = (stalled and not hopeless) or len(emulator.z) >= patience
+        all_far_off = brief and np.all(errors > 2 * allowed)
+        if spent and (hopeless or all_far_off) and len(guides) == len(everyone):
+            return [fit.with_more_error(np.inf) for fit in rough]
+        if spent or (checked and excess < margin):
+            no_finer_than_is_sound = np.maximum(allowed, np.minimum(errors, _ROUGH))
+            fits = fit_all(no_finer_than_is_sound)
+            overshoot = (errors_of(fits) + risk * np.array([f.hidden for f in fits])) / allowed
+            if spent or overshoot.max() <= 1 or margin < 0.1 or any(fit.fault for fit in fits):
+                return fits
+            worst = np.argsort(-overshoot)[: min(4, int(np.sum(overshoot > 1)))]
+            margin *= 0.6 if np.isin(worst, guides).all() else 0.9
+            guides = np.union1d(guides, worst)
+        shares = (found.share.T + risk * found.hidden) / allowed[found.target]
+        focus = {
+            name: found.z[problem.likelihood.restricted(name).observes(found.target)]
+            for name in emulator.fits
+        }
+        growth = 0.5 if excess > 10 * recipe.hopeless else 0.2
+        try:
+            emulator.refine(found.z, dict(zip(emulator.fits, shares, strict=True)), focus, growth)
+        except OutOfRuns:
+            fits = fit_all(allowed)
+            return fits if checked else [fit.with_more_error(np.inf) for fit in fits]
+
+
+def _audit(
+    problem: Problem, emulator: Emulator, targets: np.ndarray, fits: list[Fit], guides: np.ndarray
+) -> Audit:
+    """Of each posterior; for the `guides` also of the places where it could have more modes."""
+    audit = within(problem, emulator, targets, fits)
+    for target, fit in zip(targets.tolist(), fits, strict=True):
+        if target in guides and problem.likelihood.observes(target):
+            audit += other_modes(problem, emulator, target, fit)
+    return audit

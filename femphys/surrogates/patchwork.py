@@ -1,0 +1,137 @@
+"""A stand-in for a rough model of few parameters: a quadratic patch around each run.
+
+Each patch is fitted to the neighbours that agree with its run, so that a jump or a kink spoils no
+patch. It lies between patches, and shows as their disagreement.
+"""
+
+import itertools
+from collections.abc import Mapping
+
+import numpy as np
+from scipy import spatial
+
+from femphys.runs.outcomes import Fields
+from femphys.surrogates.emulator_field import failed_runs
+
+_SKETCH = 8  # random mixtures of a field's outputs, which tell as well as all who agrees
+_FAR = 1e3  # times the runs' extent, for corners that close the triangulation
+
+
+class Patchwork:
+    """Distances are measured by a `covariance` of z, and outputs by their `scales`."""
+
+    def __init__(
+        self,
+        z: np.ndarray,
+        outputs: Fields,
+        scales: Mapping[str, np.ndarray],
+        covariance: np.ndarray,
+    ) -> None:
+        self._metric = np.linalg.inv(np.linalg.cholesky(covariance)).T
+        self._runs = runs = z @ self._metric
+        self._patches = {name: _patches(runs, outputs[name], scales[name]) for name in scales}
+        self._cells = _Cells(runs)
+
+    def around(self, z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The runs at the corners of each point's cell, and the chance that each patch holds.
+
+        Beyond the outermost runs, a cell has one of its corners twice.
+        """
+        return self._cells(z @ self._metric)
+
+    def by_patch(self, z: np.ndarray, run: np.ndarray) -> Fields:
+        """The fields at each point by the patch of that point's run. NaN if the run failed."""
+        terms = _terms(z @ self._metric - self._runs[run])
+        return {
+            name: np.einsum("nt,nt...->n...", terms, patches[run])
+            for name, patches in self._patches.items()
+        }
+
+    def __call__(self, z: np.ndarray) -> Fields:
+        """By the likeliest patch."""
+        runs, chance = self.around(z)
+        return self.by_patch(z, runs[np.arange(len(z)), chance.argmax(axis=1)])
+
+
+class _Cells:
+    """The Delaunay triangulation of the runs. Beyond them, the outermost runs share all chance."""
+
+    def __init__(self, runs: np.ndarray) -> None:
+        self._count, dimension = runs.shape
+        self._reach = _FAR * np.abs(runs).max()
+        corners = np.array(list(itertools.product([-1, 1], repeat=dimension))) * self._reach
+        points = np.vstack([runs, 2 * corners])
+        self._order = np.argsort(points[:, 0])
+        self._line = points[self._order, 0]
+        self._mesh = spatial.Delaunay(points) if dimension > 1 else None
+
+    def __call__(self, t: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        t = np.clip(np.nan_to_num(t), -self._reach, self._reach)
+        if self._mesh is None:
+            ends = np.searchsorted(self._line, t) - [1, 0]
+            corners, weights = self._order[ends], np.abs(self._line[ends] - t)[:, ::-1]
+        else:
+            cell = self._mesh.find_simplex(t, tol=1e-7)
+            corners, affine = self._mesh.simplices[cell], self._mesh.transform[cell]
+            weights = np.einsum("nij,nj->ni", affine[:, :-1], t - affine[:, -1])
+            weights = np.column_stack([weights, 1 - weights.sum(axis=1)])
+        real = corners < self._count
+        weights = np.fmax(weights, 1e-300) * real + 1e-305
+        runs = np.where(real, corners, corners.min(axis=1, keepdims=True) % self._count)
+        return runs, weights / weights.sum(axis=1, keepdims=True)
+
+
+def _terms(offsets: np.ndarray) -> np.ndarray:
+    """1, the offsets and their products, along the last axis."""
+    first, second = np.triu_indices(offsets.shape[-1])
+    products = offsets[..., first] * offsets[..., second]
+    return np.concatenate([np.ones_like(offsets[..., :1]), offsets, products], axis=-1)
+
+
+def _patches(runs: np.ndarray, outputs: np.ndarray, scales: np.ndarray) -> np.ndarray:
+    """For each run, the coefficients of `_terms` for each output."""
+    worked = ~failed_runs(outputs, scales)
+    at, y = runs[worked], outputs[worked].reshape(np.count_nonzero(worked), -1)
+    dimension, size = at.shape[1], _terms(at[:1]).shape[1] - 1
+    distance, near = spatial.KDTree(at).query(at, k=range(2, min(3 * size + 6, len(at)) + 1))
+    distance = distance[..., None] + 1e-300
+    radius = np.median(distance, axis=1, keepdims=True)
+    offsets = at[near] - at[:, None]
+
+    sketch = np.nan_to_num(y / scales.ravel())
+    if sketch.shape[1] > _SKETCH:
+        sketch = sketch @ np.random.default_rng(0).standard_normal((sketch.shape[1], _SKETCH))
+    # Over the distance, so that each neighbour states a slope, and near ones count most.
+    terms = _terms(offsets / radius)[..., 1:] * radius / distance
+    agree = _agreeing(terms[..., :dimension], (sketch[near] - sketch[:, None]) / distance, size + 3)
+
+    stiffness = np.where(np.arange(size) < dimension, 1e-10, 1e-5)
+    mixing = _solver(terms, agree, stiffness) / distance.transpose(0, 2, 1)
+    mixing /= (_terms(np.repeat(radius, dimension, axis=2))[..., 1:] / radius).transpose(0, 2, 1)
+    patches = np.full((len(runs), size + 1, y.shape[1]), np.nan)
+    slopes = sum(mixing[:, :, k, None] * (y[near[:, k]] - y)[:, None] for k in range(near.shape[1]))
+    patches[worked] = np.concatenate([y[:, None], slopes], axis=1)
+    return patches.reshape(len(runs), size + 1, *outputs.shape[1:])
+
+
+def _agreeing(directions: np.ndarray, slopes: np.ndarray, count: int) -> np.ndarray:
+    """For each run, the `count` neighbours that one plane fits best: least trimmed squares.
+
+    The search starts from the gentlest slopes, and from each side of the run.
+    """
+    sides = np.moveaxis(np.concatenate([directions, -directions], axis=2), 2, 0)
+    badness = np.stack([np.sum(slopes**2, axis=2), *sides])
+    for _ in range(3):
+        chosen = np.argsort(np.argsort(badness, axis=-1), axis=-1) < count
+        planes = _solver(directions, chosen, np.full(directions.shape[2], 1e-10)) @ slopes
+        badness = np.sum((directions @ planes - slopes) ** 2, axis=-1)
+    best = np.sum(badness * chosen, axis=-1).argmin(axis=0)
+    return chosen[best, np.arange(len(best))]
+
+
+def _solver(terms: np.ndarray, chosen: np.ndarray, stiffness: np.ndarray) -> np.ndarray:
+    """The matrices that take values to the least-squares coefficients on the chosen rows."""
+    transposed = np.swapaxes(terms * chosen[..., None], -1, -2)
+    normal = transposed @ terms
+    round_off = 1e-13 * np.trace(normal, axis1=-2, axis2=-1)[..., None, None]
+    return np.linalg.solve(normal + np.eye(len(stiffness)) * (stiffness + round_off), transposed)

@@ -1,0 +1,95 @@
+"""Expensive models with jumps and kinks. Expected values come from dense quadrature."""
+
+import numpy as np
+import pytest
+from figures import figure
+from rough_posteriors import rough_problem
+from scipy import stats
+
+import femphys as fp
+from femphys.surrogates.gaps import chances
+from femphys.surrogates.patchwork import Patchwork
+
+
+def expensive(model):
+    model.expensive = True
+    return model
+
+
+def outcome(seed, dimension, tolerance):
+    """The larger miss, of gain and evidence, over the stated error; None if it is refused."""
+    known = rough_problem(seed, dimension)
+    try:
+        post = fp.infer(
+            expensive(known.model), known.prior, known.data, tolerance=tolerance, seed=seed
+        )
+    except fp.Untrustworthy:
+        return None
+    pairs = (post.information_gain(), known.gain), (post.log_evidence, known.log_evidence)
+    return max(abs(found.value - exact) / found.error for found, exact in pairs)
+
+
+@pytest.mark.parametrize(("dimension", "count"), [(1, 16), (2, 4)])
+def test_a_few_rough_models_are_answered_within_their_errors(dimension, count):
+    assert max(outcome(seed, dimension, 0.01) for seed in range(count)) <= 1
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("dimension", "tolerance", "count"),
+    [(1, 1e-3, 100), (2, 0.01, 100), (3, 0.02, 40), (6, 0.1, 40)],
+)
+def test_errors_hold_on_rough_models(dimension, tolerance, count):
+    outcomes = [outcome(seed, dimension, tolerance) for seed in range(1000, 1000 + count)]
+    held = [ratio <= 1 for ratio in outcomes if ratio is not None]
+    figure(
+        f"Errors that hold: jumps and kinks, dimension {dimension}, tolerance {tolerance}",
+        "92%",
+        f"{sum(held)} of {len(held)}; {count - len(held)} refused",
+        np.mean(held) >= 0.92,
+    )
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_a_jump_in_the_tail_is_not_taken_for_a_smooth_rise(seed):
+    """The data cut the prior of a at 1.8, and b is linear-Gaussian."""
+    model = expensive(lambda a, b: {"y": 1 + 0.1 * b + 3 * (a > 1.8)})
+    prior, data = {"a": stats.norm(), "b": stats.norm()}, {"y": fp.Observed(1, std=0.1)}
+    post = fp.infer(model, prior, data, tolerance=0.01, max_runs=400, seed=seed)
+    exact = -stats.norm.logcdf(1.8) + (np.log(2) - 0.5) / 2
+    assert abs(post.information_gain().value - exact) <= post.information_gain().error
+    assert np.abs(post.predict()["y"] - 1).max() < 0.5
+    assert np.mean(post.sample(4000)["a"] > 1.9) < 0.005
+
+
+def test_each_field_of_a_rough_model_gets_its_own_gain():
+    """u tells only whether the sum exceeds 0.4, and v is linear-Gaussian in the difference."""
+    model = expensive(lambda a, b: {"u": float(a + b > 0.4), "v": a - b, "unseen": a + 2 * b})
+    data = {"u": fp.Observed(0, std=0.05), "v": fp.Observed(0, std=1)}
+    post = fp.infer(model, {"a": stats.norm(), "b": stats.norm()}, data, tolerance=0.02)
+    u, v = -stats.norm.logcdf(0.4 / np.sqrt(2)), (np.log(3) - 2 / 3) / 2
+    for fields, exact in [(["u"], u), (["v"], v), (["u", "v"], u + v)]:
+        found = post.information_gain(*fields)
+        assert abs(found.value - exact) <= found.error <= 0.02
+    mean = post.mean["a"] + 2 * post.mean["b"]
+    assert post.predict()["unseen"].mean() == pytest.approx(mean, abs=0.3)
+
+
+@pytest.mark.parametrize("dimension", [1, 2, 3])
+def test_patches_are_exact_on_either_side_of_a_jump(dimension):
+    def output(z):
+        return np.stack([z.sum(axis=1) ** 2 + 50 * (z[:, 0] > 0.3), z[:, -1]], axis=1)
+
+    runs, z = np.random.default_rng(0).uniform(-1, 1, (2, 60 * 3**dimension, dimension))
+    patchwork = Patchwork(runs, {"y": output(runs)}, {"y": np.ones(2)}, np.eye(dimension))
+    corners, chance = patchwork.around(z)
+    beyond = runs[corners, 0] > 0.3
+    one_side = beyond.all(axis=1) | ~beyond.any(axis=1)
+    misses = np.abs(patchwork(z)["y"] - output(z)).max(axis=1)
+    assert np.quantile(misses[one_side], 0.97) < 0.01
+    assert chance.sum(axis=1) == pytest.approx(1)
+
+
+def test_the_chance_of_a_runs_side_falls_in_a_straight_line():
+    runs = np.array([[0.0], [1.0], [3.0], [9.0]])
+    assert chances(np.array([[1.5]]), runs)[0] == pytest.approx([0, 0.75, 0.25, 0])
