@@ -26,10 +26,12 @@ _OLDER = 0.75  # the fit to compare with has at most this share of the runs
 def _source(fits: dict[str, FieldFit], z: np.ndarray, features: Features) -> Source:
     """A fit is linear in its data, so it gives the features without forming the fields."""
     each = {name: _of_field(name, fit, z, features) for name, fit in fits.items()}
-    return lambda points: features.joined({name: of(points) for name, of in each.items()})
+    return lambda points, wanted: features.joined(lambda name: each[name](points), wanted)
 
 
-def _of_field(name: str, fit: FieldFit, z: np.ndarray, features: Features) -> Source:
+def _of_field(
+    name: str, fit: FieldFit, z: np.ndarray, features: Features
+) -> Callable[[np.ndarray], np.ndarray]:
     values = features.of_field(name, fit(z[: len(fit.worked)][fit.worked]))
     centre, sizes = np.median(values, axis=0), values.std(axis=0) + 1e-300
     # Many features vary in few ways. Under plain noise they are in units of it.
@@ -87,8 +89,8 @@ def emulate(
         older = _source((earlier or [history[0][1]])[-1], emulator.z, features)
         newest, fails = _source(emulator.fits, emulator.z, features), emulator.failed.any()
 
-        def source(points: np.ndarray) -> np.ndarray:
-            values = newest(points)
+        def source(points: np.ndarray, wanted: np.ndarray | None) -> np.ndarray:
+            values = newest(points, wanted)
             if fails:
                 values[emulator.seems_to_fail(points)] = np.nan
             return values

@@ -113,7 +113,9 @@ def test_the_tree_agrees_with_all_distances(count, dimension, seed):
 
 
 @pytest.mark.filterwarnings("ignore::femphys.design.mutual.UnresolvedInformation")
-def test_the_sweep_equals_single_estimates():
+@pytest.mark.parametrize("tree_cost", [0, 1e9], ids=["one by one", "together"])
+def test_the_sweep_equals_single_estimates(tree_cost, monkeypatch):
+    monkeypatch.setattr("femphys.design.mutual.sweep._TREE_COST", tree_cost)
     rng = np.random.default_rng(0)
     x = rng.random((400, 3))
     outputs = {

@@ -114,6 +114,27 @@ def test_at_very_low_noise_designs_are_screened_and_the_leaders_scored_in_full()
     assert "screened" in ranking.notes[0]
 
 
+def test_the_sum_when_each_parameter_is_pinned_down():
+    """Lines of points are then run only near the truth, and must still find the second mode."""
+    model = fp.vectorised(lambda a, b: {"y": np.stack([a**2, b, 0.5 * b], axis=-1)})
+    ranking = fp.search_designs(model, PRIOR, {"y": 0.03}, "y", size=2, criterion="sum")
+    square = scalar_gain(stats.chi2(1).cdf, 0, 40, 0.03)
+    for name, exact in {"a": square, "sum": square + np.log1p(0.03**-2) / 2}.items():
+        found = ranking.score(["y[0]", "y[1]"], name)
+        assert abs(found.value - exact) <= found.error <= 0.01
+
+
+def test_the_best_of_many_sensors():
+    rows = np.random.default_rng(0).normal(size=(300, 2))
+    model = fp.vectorised(lambda a, b: {"y": np.stack([a, b], axis=-1) @ rows.T})
+    ranking = fp.search_designs(model, PRIOR, {"y": 1}, "y", size=2, tolerance=0.03)
+    exact = np.array([gaussian_gain(rows[[int(n[2:-1]) for n in d]]) for d in ranking.designs])
+    assert not ranking.exhaustive
+    assert ranking.score().error <= 0.03
+    assert ranking.is_tied[exact.argmax()]
+    assert np.all(np.abs(ranking.scores["joint"].value - exact) <= ranking.scores["joint"].error)
+
+
 def test_heavy_tailed_noise_equals_the_single_estimate():
     noise = fp.Noise(1, dof=4)
     ranking = search(std=noise, size=6, tolerance=0.03)

@@ -12,8 +12,8 @@ from femphys.design.experiment.features import Part
 
 #: The numbers of the candidates that are measured.
 Design = tuple[int, ...]
-#: The features at the model's own columns of z. NaN where a run fails.
-Source = Callable[[np.ndarray], np.ndarray]
+#: Some columns of the features, or all, at the model's own columns of z. NaN where a run fails.
+Source = Callable[[np.ndarray, np.ndarray | None], np.ndarray]
 
 STEP = 1e-5  # of u, for finite differences
 
@@ -52,7 +52,7 @@ class Experiment:
         allowed = None if prior.is_standard else np.flatnonzero(prior.log_density(z) > -np.inf)
         for at in chunks(len(z if allowed is None else allowed), 1, self._batch):
             rows = at if allowed is None else allowed[at]
-            result[rows, : self.size] = self._source(z[rows, : self.model_dimension])
+            result[rows, : self.size] = self._source(z[rows, : self.model_dimension], None)
         for column, (at, block) in enumerate(prior.blocks[::-1][: self.width - self.size]):
             result[:, -1 - column] = block.from_normal(z[:, at])[:, 0]
         return result.reshape(*u.shape[:-1], self.width)
@@ -64,7 +64,7 @@ class Experiment:
         parts = [replace(part, columns=slice(*end)) for part, end in zip(kept, ends, strict=True)]
         columns, levels = np.concatenate([part.indices for part in kept]), self.width - self.size
         return Experiment(
-            lambda z: self._source(z)[:, columns],
+            lambda z, some: self._source(z, columns if some is None else columns[some]),
             parts,
             self.belief,
             levels,

@@ -1,6 +1,6 @@
 """Each candidate's readings as features: in units of their noise, and as few as will do."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -102,18 +102,21 @@ class Features:
         used, matrix = self._maps[name]
         return field.reshape(len(field), -1)[:, used] @ matrix - self._offset[self._columns[name]]
 
-    def joined(self, parts: Fields) -> np.ndarray:
-        """The features, from what `of_field` gives for each field."""
-        first, *others = parts.values()
-        if not others:
-            return first
-        result = np.empty((len(first), self.size))
-        for name, part in parts.items():
-            result[:, self._columns[name]] = part
-        return result
+    def joined(
+        self, of_field: Callable[[str], np.ndarray], wanted: np.ndarray | None
+    ) -> np.ndarray:
+        """The `wanted` columns or all, from a function like `of_field`, asked only as needed."""
+        used = self._columns.items()
+        parts = [(at, of_field(n)) for n, at in used if wanted is None or np.isin(wanted, at).any()]
+        result = parts[0][1]
+        if len(used) > 1:
+            result = np.empty((len(result), self.size))
+            for at, part in parts:
+                result[:, at] = part
+        return result if wanted is None else result[:, wanted]
 
-    def __call__(self, fields: Fields) -> np.ndarray:
-        return self.joined({name: self.of_field(name, fields[name]) for name in self._maps})
+    def __call__(self, fields: Fields, wanted: np.ndarray | None) -> np.ndarray:
+        return self.joined(lambda name: self.of_field(name, fields[name]), wanted)
 
 
 def _reduced(

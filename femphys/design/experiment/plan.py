@@ -69,7 +69,7 @@ class Plan:
         """The experiment on the model itself."""
         runs = self.runs
         return Experiment(
-            lambda z: features(runs(runs.prior.from_normal(z))),
+            lambda z, wanted: features(runs(runs.prior.from_normal(z)), wanted),
             features.parts,
             belief,
             len(self.levels),

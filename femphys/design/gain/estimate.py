@@ -38,6 +38,7 @@ class Outcome:
 
 def estimate(simulation: Simulation, design: Design, tolerance: float) -> Outcome:
     """Each quantity is a sum of terms. Its error is sampling + their biases + the further error."""
+    simulation, (design,) = simulation.narrowed([design])
     trials, signed = simulation.trials, simulation.coefficients
     count, sizes = fewest_trials(tolerance), np.abs(signed)
     result, cost = Estimate(np.full(len(signed), np.nan), np.full(len(signed), np.inf)), 0.0

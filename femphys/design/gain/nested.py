@@ -28,13 +28,15 @@ _MOST_OWN = 1 << 14
 class Points:
     """Features and log weights of shape (1, size, ...), or (trials, size, ...) if each has its own.
 
-    Shared points are the stretch of the cloud from `start`.
+    Shared points are the stretch of the cloud from `start`. `skipped` further points, of log
+    weight 0, are known not to matter.
     """
 
     trials: np.ndarray
     features: np.ndarray
     log_weight: np.ndarray
     start: int | None
+    skipped: int = 0
 
 
 @dataclass(frozen=True)
@@ -76,7 +78,7 @@ def points_for(
 ) -> Iterator[Points]:
     """The points of each trial: from the cloud if all parameters are free, else its own."""
     cloud, experiment = trials.cloud, trials.experiment
-    for size in np.unique(sizes).tolist():
+    for size in np.unique(sizes[sizes > 0]).tolist():
         rows = np.flatnonzero(sizes == size)
         if is_whole(axes):
             for block in np.unique(batch.index[rows] // size).tolist():

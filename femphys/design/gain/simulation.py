@@ -14,7 +14,7 @@ from femphys.design.gain.cloud import Cloud, Tilt
 from femphys.design.gain.trials import Trials
 
 _NARROW = 5.0  # nats
-_SPARED = 100  # features
+_SPARED = 60  # features
 
 
 class Simulation:
@@ -55,10 +55,8 @@ class Simulation:
     def narrowed(self, designs: Sequence[Design]) -> tuple["Simulation", list[Design]]:
         """One for just these designs, where that spares much work, and their numbers in it."""
         used = sorted(set().union(*designs))
-        if (
-            self.experiment.size - sum(len(self.experiment.parts[c].indices) for c in used)
-            < _SPARED
-        ):
+        spared = self.experiment.size - sum(len(self.experiment.parts[c].indices) for c in used)
+        if spared < _SPARED or not self.surrogate:  # the model's own runs would be made again
             return self, list(designs)
         other, number = copy.copy(self), {c: at for at, c in enumerate(used)}
         other.experiment = self.experiment.narrowed(used)

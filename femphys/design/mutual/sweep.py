@@ -17,11 +17,17 @@ from scipy.special import digamma
 from femphys.core.errors import InputError, unknown_name
 from femphys.core.estimate import Estimate
 from femphys.design.mutual import samples
+from femphys.design.mutual.estimators import ksg
 from femphys.design.mutual.information import STANDARD_ERRORS
 from femphys.design.mutual.neighbours import reach
 
 _compiled = numba.njit(cache=True, fastmath={"nsz", "nnan"})
 _CHUNK = 512  # designs or points at a time, to stay in the processor's cache
+_TREE_COST = 30_000  # of a sample in one estimate, in differences of two numbers
+
+Blocks = list[np.ndarray]
+#: (p, p) stands for I(p; Z), and (p, q) for I(p; q | Z).
+Spaces = list[tuple[int, int]]
 
 
 @dataclass(frozen=True)
@@ -73,30 +79,52 @@ def mutual_information_sweep(
     for name, block in zip(parameters, blocks, strict=False):
         if block.shape[1] != 1:
             raise InputError(f"The parameter {name!r} must be one column that is not constant.")
-    row_of = {name: row for row, name in enumerate(candidates)}
-    members = np.zeros((len(candidates), len(designs)), dtype=np.int32)
-    for column, design in enumerate(designs):
-        for name in design:
-            if name not in row_of:
-                raise unknown_name("candidate", name, map(str, candidates))
-            members[row_of[name], column] = -1  # all bits set
-    pairs = list(itertools.combinations(range(count), 2))
-    spaces = np.array([*((p, p) for p in range(count)), *pairs])
-    columns = np.ascontiguousarray(np.hstack(blocks).T)
-    ends = np.cumsum([0, *(block.shape[1] for block in blocks)])
-    chunks = np.pad(members, ((0, 0), (0, -len(designs) % _CHUNK)), mode="edge")
-    chunks = np.ascontiguousarray(chunks.reshape(len(members), -1, _CHUNK).transpose(1, 0, 2))
-    size = columns.shape[1]
-    psi = digamma(np.arange(1, size + 1))
-    moments = _sweep(columns, ends, np.sort(columns[:count]), chunks, spaces, k, psi)
-    mean, square = moments[..., : len(designs)] / size
-    errors = STANDARD_ERRORS * np.sqrt(np.maximum(square - mean**2, 0) / size)
+    number = {name: at for at, name in enumerate(candidates)}
+    for name in {name for design in designs for name in design} - number.keys():
+        raise unknown_name("candidate", name, map(str, candidates))
+    numbered = [[number[name] for name in design] for design in designs]
+    spaces = [*((p, p) for p in range(count)), *itertools.combinations(range(count), 2)]
+    # Shared distances cost the square of the sample, which few designs do not repay.
+    few = len(designs) * len(spaces) * _TREE_COST < sum(block.size for block in blocks)
+    moments = (_one_by_one if few else _together)(
+        blocks[:count], blocks[count:], numbered, spaces, k
+    )
+    mean, square = moments
+    errors = STANDARD_ERRORS * np.sqrt(np.maximum(square - mean**2, 0) / len(blocks[0]))
     estimates = [Estimate(value, error) for value, error in zip(mean, errors, strict=True)]
     return SampleSweep(
         [tuple(design) for design in designs],
         dict(zip(parameters, estimates, strict=False)),
         dict(zip(itertools.combinations(parameters, 2), estimates[count:], strict=True)),
     )
+
+
+def _one_by_one(
+    parameters: Blocks, outputs: Blocks, designs: list[list[int]], spaces: Spaces, k: int
+) -> np.ndarray:
+    """The mean term and the mean square, each of shape (spaces, designs)."""
+    moments = np.empty((2, len(spaces), len(designs)))
+    for d, design in enumerate(designs):
+        z = np.hstack([outputs[c] for c in design])
+        for s, (p, q) in enumerate(spaces):
+            terms = ksg(parameters[p], *((z, z[:, :0]) if p == q else (parameters[q], z)), k)
+            moments[:, s, d] = terms.mean(), np.mean(terms**2)
+    return moments
+
+
+def _together(
+    parameters: Blocks, outputs: Blocks, designs: list[list[int]], spaces: Spaces, k: int
+) -> np.ndarray:
+    members = np.zeros((len(outputs), len(designs)), dtype=np.int32)
+    for column, design in enumerate(designs):
+        members[design, column] = -1  # all bits set
+    chunks = np.pad(members, ((0, 0), (0, -len(designs) % _CHUNK)), mode="edge")
+    chunks = np.ascontiguousarray(chunks.reshape(len(members), -1, _CHUNK).transpose(1, 0, 2))
+    columns = np.ascontiguousarray(np.hstack([*parameters, *outputs]).T)
+    ends = np.cumsum([0, *(block.shape[1] for block in [*parameters, *outputs])])
+    ordered, psi = np.sort(columns[: len(parameters)]), digamma(np.arange(columns.shape[1]) + 1)
+    sums = _sweep(columns, ends, ordered, chunks, np.array(spaces), k, psi)
+    return sums[..., : len(designs)] / columns.shape[1]
 
 
 @_compiled

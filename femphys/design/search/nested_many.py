@@ -4,7 +4,7 @@ A design's likelihood is the product of its candidates'. In dictionary order, a 
 of that product with the one before it.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numba
 import numpy as np
@@ -13,6 +13,7 @@ from femphys.core.chunks import chunks
 from femphys.design.experiment import Design
 from femphys.design.gain.nested import FLOOR, QUARTERS, Points, divergence, points_for
 from femphys.design.gain.trials import Batch, Trials
+from femphys.design.search import lines
 from femphys.design.search.pruning import NearPoints
 
 _POINTS_AT_ONCE = 1024
@@ -47,10 +48,11 @@ class NestedMany:
         places[order] = np.flatnonzero(steps[:, 2])
         results = np.empty((2, len(batch), len(designs)), dtype=np.float32)
         known = len(self.trials.cloud)
-        for points in points_for(self.trials, batch, axes, sizes):
+        for points in self._points(near, batch, axes, sizes):
             self.cost += (points.start is None) * points.log_weight.size * experiment.run_cost
             top = points.log_weight.max(axis=1, keepdims=True)
             priors = np.exp(points.log_weight - top).reshape(len(top), QUARTERS, -1).sum(axis=2)
+            priors += points.skipped / QUARTERS
             for at in chunks(len(points.trials), 2 * QUARTERS * len(steps)):
                 members = np.arange(len(points.trials))[at]
                 sums = np.array([self._sums(near, steps, batch, points, m) for m in members])
@@ -63,6 +65,21 @@ class NestedMany:
         grown = (len(self.trials.cloud) - known) * (experiment.run_cost + 1000)
         self.cost, self.set_up = self.cost + grown, self.set_up + grown
         return results
+
+    def skips_along(self, axes: np.ndarray) -> bool:
+        """Whether the model need not be run at all points along these axes."""
+        experiment, is_line = self.trials.experiment, axes.shape[1] == 1 < len(axes)
+        simple = experiment.is_plain and experiment.belief.is_standard
+        return is_line and simple and not len(self.trials.cloud.failures)
+
+    def _points(
+        self, near: NearPoints, batch: Batch, axes: np.ndarray, sizes: np.ndarray
+    ) -> Iterator[Points]:
+        if self.skips_along(axes):
+            yield from lines.near_lines(self.trials.experiment, near, batch, axes[:, 0], sizes)
+            self.cost += np.sum(sizes >= lines.FEWEST_POINTS) * 2e5
+            sizes = sizes * (sizes < lines.FEWEST_POINTS)
+        yield from points_for(self.trials, batch, axes, sizes)
 
     def _levels(self, batch: Batch, points: Points, members: np.ndarray | int) -> np.ndarray:
         """The log weights of these trials' truths."""

@@ -38,23 +38,36 @@ class NearPoints:
         if not self._is_plain:
             rows = np.flatnonzero(log_weight > -np.inf)
             near = features[rows]
-            logs = [p.log_likelihood(y, near) - p.log_likelihood(y, truth) for p in self._parts]
+            each = [p.log_likelihood(y, near) - p.log_likelihood(y, truth) for p in self._parts]
             cost = (20 * len(rows) + 50_000) * self._width
-            return rows, np.fmax(logs, FLOOR).astype(np.float32), cost
-        misfits = np.add.reduceat(np.r_[(y - truth[: len(y)]) ** 2, 0], self._spans[:, 1:].ravel())[
-            ::2
-        ]
-        y, rest = y.astype(features.dtype), (self._spans, misfits, *self._limits)
-        if points.start is not None and len(features) >= _FEWEST_FOR_LEAVES:
-            members, centres, radii = self._cloud.leaves(points.start, len(features))
-            rows = np.sort(
-                members[_matter(y, centres, radii, np.arange(len(radii)), *rest)[0]], None
-            )
-        else:
+            return rows, np.fmax(each, FLOOR).astype(np.float32), cost
+        if points.start is None or len(features) < _FEWEST_FOR_LEAVES:
             rows = np.arange(len(features))
-        kept, logs = _matter(y, features, features[:0], rows, *rest)
+        else:
+            members, centres, radii = self._cloud.leaves(points.start, len(features))
+            rows = np.sort(members[self.balls(centres, radii, y, truth)], axis=None)
+        kept, logs = self._matter(features, features[:0], rows, y, truth)
         cost = (len(rows) + len(features) / LEAF) * (30 + 0.6 * self._width + 2 * len(self._parts))
         return kept, np.ascontiguousarray(logs), cost
+
+    def balls(
+        self, centres: np.ndarray, radii: np.ndarray, y: np.ndarray, truth: np.ndarray
+    ) -> np.ndarray:
+        """Those that may hold a point that matters. Each has a radius for each candidate."""
+        return self._matter(centres, radii, np.arange(len(radii)), y, truth)[0]
+
+    def _matter(
+        self,
+        features: np.ndarray,
+        radii: np.ndarray,
+        rows: np.ndarray,
+        y: np.ndarray,
+        truth: np.ndarray,
+    ) -> tuple[np.ndarray, np.ndarray]:
+        squares = np.append((y - truth[: len(y)]) ** 2, 0)
+        misfits = np.add.reduceat(squares, self._spans[:, 1:].ravel())[::2].copy()
+        y = y.astype(features.dtype)
+        return _matter(y, features, radii, rows, self._spans, misfits, *self._limits)
 
 
 @numba.njit(cache=True, fastmath={"reassoc", "contract", "nsz"})

@@ -16,7 +16,7 @@ from femphys.design.gain.simulation import Simulation
 from femphys.design.search.sweep import sweep
 
 _BUDGET = 3e9  # of one step of a search
-_FOR_ALL, _PER_DESIGN, _MOST = 1e10, 1.5e7, 1e11  # of an exhaustive search
+_FOR_ALL, _PER_DESIGN, _MOST = 2e10, 1.2e7, 1e11  # of an exhaustive search
 _ROUGH = 0.15  # nats, the tolerance on the way to the leaders
 _MOST_FINALISTS = 200
 _WITNESSES = 19  # the largest of so many errors bounds a further one 19 times in 20
@@ -72,9 +72,9 @@ class Scores:
         self._screened = [d for d, row in self.found.items() if row[1, self._column] == np.inf]
         if self._screened:
             self._calibrate()
-        if len(finalists := self._contenders()[:_MOST_FINALISTS]) > 3:
-            simulation, numbered = self._simulation.narrowed([self._always + d for d in finalists])
-            together = sweep(simulation, numbered, self._tolerance, _BUDGET)
+        if len(finalists := self._contenders()[:_MOST_FINALISTS]):
+            whole = [self._always + design for design in finalists]
+            together = sweep(self._simulation, whole, self._tolerance, _FOR_ALL)
             for at, design in enumerate(finalists):
                 self._improve(design, together[at])
         budget, faults = _BUDGET, dict[Design, str]()
@@ -85,9 +85,17 @@ class Scores:
             untried = [design for design in contenders if design not in faults]
             if not untried or (budget < 0 and untried[0] != best):
                 break
+            before = self.found[untried[0]][0].copy()
             cost, faults[untried[0]] = self._alone(untried[0], self._tolerance)
-            budget -= cost
+            if (budget := budget - cost) < 0:
+                self._lower(untried[1:], before, self.found[untried[0]][0])
         return ""
+
+    def _lower(self, rivals: Sequence[Design], before: np.ndarray, after: np.ndarray) -> None:
+        """A leader's rivals were scored on the same trials, and so were as lucky as it was."""
+        drop = np.maximum(before[self._gains] - after[self._gains], 0)
+        for design in rivals:
+            self.found[design][:, self._gains] += [-drop, drop]
 
     def _contenders(self) -> list[Design]:
         """The designs that could be the best and are not within the tolerance, best first."""
@@ -102,8 +110,7 @@ class Scores:
 
     def _alone(self, design: Design, tolerance: float) -> tuple[float, str]:
         """Score one design by itself. Returns the cost, and why it fell short if it did."""
-        simulation, (numbered,) = self._simulation.narrowed([self._always + design])
-        outcome = estimate(simulation, numbered, tolerance)
+        outcome = estimate(self._simulation, self._always + design, tolerance)
         self._improve(design, outcome.estimate)
         return outcome.cost, outcome.fault
 

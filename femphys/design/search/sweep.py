@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -33,7 +34,7 @@ def sweep(
     Where the posteriors are too narrow even to start, the values are those of the linearised model,
     and their error is infinite.
     """
-    state = _Sweep(simulation, designs, tolerance, budget)
+    state = _Sweep(*simulation.narrowed(designs), tolerance, budget)
     with contextlib.suppress(OutOfRuns):
         state.run()
     return state.result
@@ -73,12 +74,13 @@ class _Sweep:
                 self.result.value[self._pending], self.result.error[self._pending] = value, error
             room = np.maximum(aim - further, 1e-3 * aim)
             too_biased = np.max(bias / (0.6 * room), axis=1)
-            too_few = np.max(sampling / (room - np.minimum(bias, 0.6 * room)), axis=1) ** 2
+            too_few = np.max(sampling / (room - np.minimum(bias, 0.3 * room)), axis=1) ** 1.5
             go_on = np.any(error > aim, axis=1) & np.all(room > 0.1 * aim, axis=1)
             self._keep(go_on := go_on | (count < _FEWEST_TRIALS))
             if not go_on.any():
                 return
-            growth = max(too_biased[go_on].max(), 1) ** 0.7 * max(np.median(too_few[go_on]), 2)
+            # More effort also lowers the sampling error, and even points beat the square-root law.
+            growth = max(too_biased[go_on].max(), 1) ** 0.5 * max(np.median(too_few[go_on]), 2)
             so_far = sum(term.cost for term in self._terms)
             affordable = self._nested.cost + (growth - 1) * so_far < self._budget
             if affordable and too_biased[go_on].max() > 1 and self._raise_effort(count):
@@ -150,6 +152,7 @@ class _Term:
         self._nested, self._trials, self._control, self._axes = nested, nested.trials, control, axes
         self.guessed = linearised_gains(self._trials, self._designs, axes)
         self._known = np.zeros((0 if control else BLOCKS, len(designs)))
+        self._skips = nested.skips_along(axes)
         self.effort = 4.5 if axes.shape[1] == 1 else 10.0
         self.raise_effort()
 
@@ -173,8 +176,8 @@ class _Term:
 
     def least_cost(self, effort: float, count: int) -> float:
         guess, experiment = self._guess(0, PILOT), self._trials.experiment
-        sizing = Sizing.of(self._trials, self._axes, guess, effort)
-        runs = sizing.runs(self._trials, self._axes, guess, count)
+        sizing = self._sizing(effort)
+        runs = sizing.runs(self._trials, self._axes, guess, count) / (16 if self._skips else 1)
         if not runs < experiment.runs_left() / 4 or effort > sizing.most:
             return np.inf
         return runs * experiment.run_cost + count * len(self.rows) * effort
@@ -195,9 +198,13 @@ class _Term:
         telling = [self._designs[at] for at in np.argsort(self.guessed)[-4:]]
         return self._trials.guess(start, stop, telling, self._axes)
 
+    def _sizing(self, effort: float) -> Sizing:
+        sizing = Sizing.of(self._trials, self._axes, self._guess(0, PILOT), effort)
+        return replace(sizing, most=4 * sizing.most) if self._skips else sizing
+
     def _extend(self, start: int, stop: int) -> None:
         batch, guess, nested = self._trials(start, stop), self._guess(start, stop), self._nested
-        sizing = Sizing.of(self._trials, self._axes, self._guess(0, PILOT), self.effort)
+        sizing = self._sizing(self.effort)
         before, sizes = nested.cost - nested.set_up, sizing(guess)
         gains, biases = nested(batch, self._designs, self._axes, guess, sizes)
         # A few posteriors, pressed against a bound, are far narrower than was guessed.
