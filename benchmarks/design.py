@@ -2,7 +2,7 @@
 
 python -m venv /tmp/peers
 /tmp/peers/bin/pip install infomeasure pyapprox .
-/tmp/peers/bin/python benchmarks/design.py [ksg] [ksg_sweep] [expected] [noisy_sweep]
+/tmp/peers/bin/python benchmarks/design.py [ksg ksg_sweep expected noisy_sweep searches growth cold]
 """
 
 import itertools
@@ -10,10 +10,11 @@ import json
 import resource
 import subprocess
 import sys
+import tempfile
 import warnings
 from pathlib import Path
 
-from timing import ratio_row, row, timed  # isort: skip
+from timing import command, ratio_row, row, timed  # isort: skip
 
 import numpy as np
 from scipy import stats
@@ -24,6 +25,7 @@ from femphys.models import Biaxial, Cube
 from femphys.surrogates import POD
 
 TISSUE = {"k1": stats.uniform(5, 95), "k2": stats.uniform(5, 75)}
+LOG_NORMAL = stats.lognorm(0.3)
 PEER = {"approach": "ksg", "k": 3, "noise_level": 0}
 
 
@@ -176,7 +178,93 @@ def noisy_sweep_here():
     row("The same, accuracy", "0.01 nats", measured, max(error, miss) <= 0.01)
 
 
+def decays(parameters, readings, prior=LOG_NORMAL):
+    """A sum of damped waves, each with a size and a rate, and its prior."""
+    t = np.linspace(0.1, 3, readings)
+
+    @fp.vectorised
+    def model(**named):
+        x = np.stack([*named.values()])[..., None]
+        waves = (
+            x[i] * np.exp(-x[i + 1] * t * (1 + i)) * np.cos(i * t) for i in range(0, len(x), 2)
+        )
+        return {"y": sum(waves)}
+
+    return model, {f"p{i}": prior for i in range(parameters)}
+
+
+def searches():
+    sheet = Biaxial(), {"k1": stats.lognorm(0.5, scale=40), "k2": stats.lognorm(0.5, scale=30)}
+    for name, problem in {
+        "66 pairs of times": (*decays(2, 12), {"y": 0.05}, "y"),
+        "120 pairs of angles": (*sheet, {"strain": 0.01}, "strain"),
+    }.items():
+        found, seconds = timed(lambda: fp.search_designs(*problem, size=2, criterion="sum"))  # noqa: B023
+        measured = f"{seconds:.1f} s; errors up to {found.scores['sum'].error.max():.3f}"
+        row(f"Search by the sum, log-normal priors: {name}", "none", measured, True)
+
+
+def growth():
+    """The limits are 1.5 times linear, or quadratic where matrices of the parameters enter."""
+
+    def expect(parameters, readings):
+        return fp.expected_information(*decays(parameters, readings), {"y": 0.01 * readings**0.5})
+
+    def search(candidates, size):
+        return fp.search_designs(*decays(2, candidates), {"y": 0.05}, "y", size=size)
+
+    def sweep(count):
+        x = np.random.default_rng(0).random((count, 4))
+        outputs = {c: x[:, :2] @ [np.cos(c), np.sin(c)] + x[:, 2] * x[:, 3] / 9 for c in range(6)}
+        designs = list(itertools.combinations(outputs, 2))
+        return mutual_information_sweep({"a": x[:, 0], "b": x[:, 1]}, outputs, designs)
+
+    (
+        search(4, 1),
+        sweep(100),
+        fp.mutual_information(*np.random.default_rng(0).random((2, 99, 2))),
+    )  # loads the compiled code
+    for what, work, size, limit in [
+        ("Expected information, readings", lambda n: expect(4, n), 200, 15),
+        ("Expected information, parameters", lambda n: expect(n, 40), 2, 150),
+        ("Search for one sensor, candidates", lambda n: search(n, 1), 100, 15),
+        ("Greedy search for three, candidates", lambda n: search(n, 3), 100, 15),
+        ("KSG sweep of 15 designs, samples", sweep, 20_000, 15),
+    ]:
+        small, large = (timed(lambda: work(n))[1] for n in (size, 10 * size))  # noqa: B023
+        measured = f"{large / small:.1f}x ({small:.2g} s to {large:.2g} s)"
+        row(
+            f"{what} from {size:,} to {10 * size:,}",
+            f"under {limit}x",
+            measured,
+            large < limit * small,
+        )
+
+
+def cold():
+    """A new process before and after Numba has compiled what it needs."""
+    start = "import femphys as fp, numpy as np; from scipy import stats; "
+    problem = "lambda a, b: {'y': [a, a * b, b]}, dict.fromkeys('ab', stats.norm()), {'y': 1}"
+    for name, call in {
+        "expected_information": problem,
+        "search_designs": problem + ", 'y'",
+        "mutual_information": "*np.random.default_rng(0).random((2, 1000, 2))",
+    }.items():
+        with tempfile.TemporaryDirectory() as cache:
+            script = sys.executable, "-c", f"{start}fp.{name}({call})"
+            first, later = (command(*script, NUMBA_CACHE_DIR=cache)[0] for _ in range(2))
+        row(f"A script with `{name}`", "none", f"{first:.1f} s at first, then {later:.1f} s", True)
+
+
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    for part in sys.argv[1:] or ["ksg", "ksg_sweep", "expected", "noisy_sweep"]:
+    for part in sys.argv[1:] or [
+        "ksg",
+        "ksg_sweep",
+        "expected",
+        "noisy_sweep",
+        "searches",
+        "growth",
+        "cold",
+    ]:
         globals()[part]()

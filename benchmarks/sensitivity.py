@@ -30,9 +30,10 @@ from SALib.analyze import sobol as salib
 from scipy import stats
 from sklearn.gaussian_process import GaussianProcessRegressor, kernels
 
+import femphys as fp
 from femphys.models import LAKE_INPUTS, read_lake
 from femphys.sensitivity import SobolDesign, sobol_distribution
-from femphys.surrogates import Experiments, GaussianProcess, Network, bounded
+from femphys.surrogates import Experiments, GaussianProcess, Network, bounded, increasing
 
 STUDY = Path(__file__).parents[1] / "studies" / "printing"
 DRAWS, SAMPLES = 100, 5000
@@ -93,7 +94,7 @@ def draws(name, surrogate, likeliest, refit_points, repeats):
     ours, seconds = timing.timed(lambda: sobol_distribution(surrogate, prior), 5)
     (indices, errors), botorch = timing.timed(lambda: with_botorch(process), repeats)
     firsts, pyapprox = timing.timed(lambda: with_pyapprox(process, refit_points), repeats)
-    timing.ratio_row(f"{name}: indices of 100 draws", seconds, botorch, 5, "BoTorch")
+    timing.ratio_row(f"{name}: indices of 100 draws", seconds, botorch, 5, "BoTorch", goal=15)
     timing.ratio_row(f"{name}: indices of 100 draws", seconds, pyapprox, 10, "PyApprox")
     error = max(index.sampling_error for index in [*ours.first.values(), *ours.total.values()])
     theirs = 1.96 * np.sqrt(np.mean(errors**2, axis=1)).max()
@@ -145,11 +146,44 @@ def given_runs(dimension, rows, second_order):
     timing.ratio_row(what, seconds, theirs, 10, "SALib")
 
 
+def growth():
+    """The limits are 1.5 times the job's own growth: linear, or quadratic in the inputs."""
+
+    def of_model(inputs, outputs):
+        weights = np.cos(np.outer(np.arange(inputs), np.linspace(0.1, 3, outputs))) / inputs**0.5
+        model = fp.vectorised(lambda **x: {"y": np.exp(np.stack([*x.values()], -1) @ weights)})
+        return fp.sobol(model, {f"x{at}": stats.uniform() for at in range(inputs)})
+
+    def of_table(inputs, rows, learner=None):
+        *x, noise = np.random.default_rng(0).random((inputs + 1, rows))
+        table = {f"x{at}": column for at, column in enumerate(x)}
+        data = table | {"y": np.exp(x[0]) + x[1] * x[2] + 0.15 * noise}
+        experiments = Experiments(data, "y", list(table), constraints=[increasing("x1")])
+        return sobol_distribution(experiments.fit(learner))
+
+    for what, work, size, limit in [
+        ("Indices of a model, outputs", lambda n: of_model(3, n), 100, 15),
+        ("Indices of a model, inputs", lambda n: of_model(n, 10), 3, 150),
+        ("Fit and indices under a constraint, rows", lambda n: of_table(3, n), 40, 15),
+        ("The same by networks, rows", lambda n: of_table(3, n, Network()), 40, 15),
+        ("Fit and indices under a constraint, inputs", lambda n: of_table(n, 40), 3, 150),
+    ]:
+        small, large = (timing.timed(lambda: work(n))[1] for n in (size, 10 * size))  # noqa: B023
+        measured = f"{large / small:.1f}x ({small:.2g} s to {large:.2g} s)"
+        timing.row(
+            f"{what} from {size:,} to {10 * size:,}",
+            f"under {limit}x",
+            measured,
+            large < limit * small,
+        )
+
+
 if __name__ == "__main__":
     warnings.simplefilter("ignore")  # the peers'
     torch.set_num_threads(1)
     for case in [(3, 1024, False), (8, 4096, True), (30, 16384, False)]:
         given_runs(*case)
     printing()
+    growth()
     if sys.argv[1:]:
         lake(sys.argv[1])

@@ -7,7 +7,7 @@ import numpy as np
 import timing
 
 import femphys as fp
-from femphys.surrogates import GaussianProcess, Network
+from femphys.surrogates import GaussianProcess, Network, bounded, increasing
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests" / "sensitivity"))
 import closed_forms as truths
@@ -26,14 +26,17 @@ TRUTHS = [
     (truths.exponential(), (5, 10, 30)),
     (truths.exponential((3, 1, 0.3)), (10, 30)),
     (truths.waves(), (5, 10, 30)),
-    (truths.g_function((0, 1)), (10, 40)),
-    (truths.ishigami(), (20, 60)),
+    (truths.g_function((0, 1)), (10, 40, 200)),
+    (truths.ishigami(), (20, 60, 200)),
 ]
-LEARNERS = {
-    "the default process": GaussianProcess(),
-    "the likeliest process": GaussianProcess(hyperparameters="likeliest"),
-    "8 networks": Network(),
-    "1 network": Network(members=1),
+RISING = [(truths.exponential(), (5, 10, 30)), (truths.exponential((3, 1, 0.3)), (10,))]
+LAWS = {"constraints": [increasing("x0"), increasing("x1"), bounded(lower=1)]}
+SURROGATES = {
+    "the default process": (TRUTHS, GaussianProcess(), {}),
+    "the likeliest process": (TRUTHS, GaussianProcess(hyperparameters="likeliest"), {}),
+    "8 networks": (TRUTHS, Network(), {}),
+    "1 network": (TRUTHS, Network(members=1), {}),
+    "the default process, under constraints": (RISING, GaussianProcess(), LAWS),
 }
 
 for name, ((model, prior, first, total), max_runs, seeds) in MODELS.items():
@@ -48,10 +51,9 @@ for name, ((model, prior, first, total), max_runs, seeds) in MODELS.items():
     found = f"{np.mean(held):.1%}; {np.median(runs):,.0f} runs; {refused} of {seeds} above 0.01"
     timing.row(f"Errors that hold: {name}", "95%", found, np.mean(held) >= 0.95)
 
-for name, learner in LEARNERS.items():
-    held = [truths.coverage(c, n, range(1000, 1012), learner) for c, ns in TRUTHS for n in ns]
-    found = f"{np.mean(held):.0%}; {min(held):.0%} in the worst of {len(held)} cases"
-    target = 0.9 * (learner == GaussianProcess())
-    timing.row(
-        f"Intervals that hold: {name}", "90%" if target else "none", found, np.mean(held) >= target
-    )
+for name, (cases, learner, physics) in SURROGATES.items():
+    seeds = range(1000, 1012)
+    shares = [truths.coverage(c, n, seeds, learner, **physics) for c, ns in cases for n in ns]
+    for what, held in zip(["Intervals", "Predictions"], np.transpose(shares), strict=True):
+        found = f"{held.mean():.1%}; {held.min():.0%} in the worst of {len(held)} cases"
+        timing.row(f"{what} that hold: {name}", "95%", found, held.mean() >= 0.95)

@@ -186,7 +186,9 @@ def expected_information(
             return Attempt(result, result.error, next((o.fault for o in outcomes if o.fault), ""))
 
         routes = Routes(plan, list(plan.fields.values()), designs, quantities)
-        return routes.follow(attempt, "The expected information is")
+        return routes.follow(
+            attempt, "The expected information is", len(quantities.known) * len(designs)
+        )
 
 
 def _not_negative(gains: Estimate) -> list[Estimate]:

@@ -59,10 +59,15 @@ class Routes:
         self._model_z = self._z[:, : plan.runs.prior.dimension]
         self._quantities = quantities
 
-    def follow(self, attempt: Callable[[Simulation], Attempt[Result]], what: str) -> Result:
-        """The first result without a fault. If there is none, raise with the best one."""
+    def follow(
+        self, attempt: Callable[[Simulation], Attempt[Result]], what: str, terms: float
+    ) -> Result:
+        """The first result without a fault. If there is none, raise with the best one.
+
+        An attempt estimates so many `terms`.
+        """
         failed = []
-        for simulation in self._simulations():
+        for simulation in self._simulations(terms):
             found = attempt(simulation)
             if not (fault := simulation.fault or found.fault):
                 return found.result
@@ -73,8 +78,8 @@ class Routes:
             f"{what} not within {self._plan.tolerance:g} nats. {fault}", result, self._runs
         )
 
-    def _simulations(self) -> Iterator[Simulation]:
-        runs, terms = self._runs, len(self._quantities.known) * len(self._designs)
+    def _simulations(self, terms: float) -> Iterator[Simulation]:
+        runs = self._runs
         simple = self._readings <= _MANY_READINGS and terms <= _MANY_TERMS
         if runs.vectorised and simple and not runs.expensive and runs.remaining > _FEWEST_DIRECT:
             yield self._direct()

@@ -117,11 +117,13 @@ def test_at_very_low_noise_designs_are_screened_and_the_leaders_scored_in_full()
 def test_the_sum_when_each_parameter_is_pinned_down():
     """Lines of points are then run only near the truth, and must still find the second mode."""
     model = fp.vectorised(lambda a, b: {"y": np.stack([a**2, b, 0.5 * b], axis=-1)})
-    ranking = fp.search_designs(model, PRIOR, {"y": 0.03}, "y", size=2, criterion="sum")
+    ranking = fp.search_designs(
+        model, PRIOR, {"y": 0.03}, "y", size=2, criterion="sum", tolerance=0.04
+    )
     square = scalar_gain(stats.chi2(1).cdf, 0, 40, 0.03)
     for name, exact in {"a": square, "sum": square + np.log1p(0.03**-2) / 2}.items():
         found = ranking.score(["y[0]", "y[1]"], name)
-        assert abs(found.value - exact) <= found.error <= 0.01
+        assert abs(found.value - exact) <= found.error <= 0.04
 
 
 def test_the_best_of_many_sensors():

@@ -110,7 +110,9 @@ def search_designs(
             ).by(criterion)
             return Attempt(ranking, ranking.score().error, fault)
 
-        return Routes(plan, everything, checked, terms).follow(attempt, "The best design is")
+        return Routes(plan, everything, checked, terms).follow(
+            attempt, "The best design is", np.inf
+        )
 
 
 def _quantities(
