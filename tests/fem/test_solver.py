@@ -52,6 +52,19 @@ def test_newton_solves_a_single_field_by_factors_and_by_multigrid(direct_limit):
     np.testing.assert_allclose(result["end"][:, 0], rod_exact(1, 0.5), rtol=1e-8)
 
 
+@pytest.mark.parametrize("components", [2, 4, 9])
+@pytest.mark.parametrize("direct_limit", [0, None])
+def test_newton_takes_a_field_with_any_number_of_components(components, direct_limit):
+    """-v'' = 1 with v(0) = 0 and v'(1) = 0, so v(1) = 1/2."""
+    problem = fem.Problem(fem.box(MPI.COMM_SELF, [0], [1], [200]))
+    problem.settings = fem.Settings(reuse=False, direct_limit=direct_limit)
+    v = problem.field("v", (components,))
+    problem.add(v, (ufl.inner(v.dx(0), v.test.dx(0)) - sum(v.test)) * problem.dx())
+    problem.fix(v, "xmin")
+    problem.observe("end", fem.AtPoints(v, [[1.0]]))
+    np.testing.assert_allclose(fem.Simulation(problem).run()["end"], 0.5, rtol=1e-8)
+
+
 def test_options_reach_petsc():
     direct = {"pc_type": "lu", "pc_factor_mat_solver_type": "mumps"}
     ratios = []

@@ -37,7 +37,6 @@ _SCALAR_MULTIGRID = {
 }
 _VECTOR_MULTIGRID = {
     "pc_type": "gamg",
-    "pc_mg_cycle_type": "w",  # its iterations do not grow with the number of levels
     "mg_levels_ksp_type": "richardson",
     "mg_levels_ksp_max_it": 2,
     "mg_levels_pc_type": "sor",

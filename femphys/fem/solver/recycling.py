@@ -7,7 +7,7 @@ from mpi4py import MPI
 
 from femphys.fem.parallel import total
 
-_MEMORY = 40  # pairs
+_MEMORY = 32  # pairs
 _CUTOFF = 1e-5  # of the Gram matrix's spectrum: what lies below is round-off
 
 
