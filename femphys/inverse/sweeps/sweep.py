@@ -15,9 +15,9 @@ from femphys.core.observed import Draws
 from femphys.core.prior import Prior, PriorLike
 from femphys.core.settings import FailurePolicy, check_settings
 from femphys.inverse.methods import recipe_for
-from femphys.inverse.sweep_gains import Gains
-from femphys.inverse.sweep_plans import FieldData, FieldPlan, field_plans
-from femphys.inverse.sweep_result import Sweep
+from femphys.inverse.sweeps.gains import Gains
+from femphys.inverse.sweeps.plans import FieldData, FieldPlan, field_plans
+from femphys.inverse.sweeps.result import Sweep
 from femphys.runs import RunCounts, RunOptions, Runs, ranks, run_once
 
 MAX_POINTS = 1_000_000

@@ -15,8 +15,8 @@ from femphys.inverse.methods import Recipe
 from femphys.inverse.posterior import Subset
 from femphys.inverse.problem import Problem
 from femphys.inverse.solve import solve
-from femphys.inverse.sweep_ladder import Ladder
-from femphys.inverse.sweep_plans import FieldData
+from femphys.inverse.sweeps.ladder import Ladder
+from femphys.inverse.sweeps.plans import FieldData
 from femphys.runs import Runs
 
 _INTERPOLATION_SHARE = 0.25  # of the tolerance

@@ -1,0 +1,1 @@
+"""Information gain over noise levels, numbers of observations and model settings."""
