@@ -110,11 +110,17 @@ def simulate(launcher, *settings):
 
 
 def airway(folder, segments):
-    """The setting for a binary tree, with its tips all over the patch."""
+    """The setting for a tree of nested Hs, with its tips all over the patch."""
     nodes = np.arange(1, segments + 1)
-    points = np.random.default_rng(0).uniform(-4.9, 4.9, (segments + 1, 2))
+    points = np.zeros((segments + 1, 2))
+    points[0, 1] = 4
+    for node in range(2, segments + 1):
+        level, axis = divmod(node.bit_length() - 2, 2)
+        points[node] = points[node // 2]
+        points[node, axis] += (-1) ** node * 2.4 / 2**level
     np.savez(path := Path(folder, "tree.npz"), points=points, segments=np.c_[nodes // 2, nodes])
-    return f'trees.wide = {{ fluid = "air", file = "{path}", diameter = 0.2, pressure = 0 }}'
+    keys = "diameter = 0.2, pressure = 0, tip_conductance = 1"
+    return f'trees.wide = {{ fluid = "air", file = "{path}", {keys} }}'
 
 
 def solves():

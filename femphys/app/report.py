@@ -7,19 +7,22 @@ import re
 from datetime import datetime
 from importlib import metadata, resources
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import jinja2
 
 import femphys
-from femphys.app.analyses.base import Findings
 from femphys.app.progress import in_words
-from femphys.app.study import Study
 from femphys.plots.blocks import Block, Listing, Table, Text
+
+if TYPE_CHECKING:  # `femphys simulate` needs none of the analyses
+    from femphys.app.analyses.base import Findings
+    from femphys.app.study import Study
 
 _LIBRARIES = ("numpy", "scipy", "numba", "fenics-dolfinx", "petsc4py", "mpi4py")
 
 
-def render(study: Study, findings: list[Findings]) -> str:
+def render(study: "Study", findings: list["Findings"]) -> str:
     sections: dict[str, list[Block]] = {}
     for found in findings:
         for heading, blocks in found.report.items():
@@ -48,7 +51,7 @@ def versions() -> str:
     return ", ".join(f"{name} {version}" for name, version in found.items())
 
 
-def _provenance(study: Study) -> list[Block]:
+def _provenance(study: "Study") -> list[Block]:
     files = [path for path in (study.path, *study.inputs) if path.is_file()]
     facts: list[list[object]] = [
         ["Command", f"femphys study {study.path.name}"],
