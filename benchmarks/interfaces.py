@@ -1,6 +1,6 @@
 """How time and memory grow with ten times the input, through each interface.
 
-    python benchmarks/interfaces.py [studies] [analyses] [solves] [files]
+    python benchmarks/interfaces.py [studies] [solves] [analyses] [files]
 
 The model is exp(B x / 5), a plain function to which nothing was tuned. Time may grow
 half as much again as the work, which is quadratic in the parameters. With 20 fields in place of 2
@@ -206,6 +206,7 @@ def files():
 
 
 if __name__ == "__main__":
-    parts = {"studies": studies, "analyses": analyses, "solves": solves, "files": files}
+    # Commands go first: a child's peak memory starts at its parent's.
+    parts = {"studies": studies, "solves": solves, "analyses": analyses, "files": files}
     for name in sys.argv[1:] or parts:
         parts[name]()

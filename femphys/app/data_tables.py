@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from femphys.core.errors import InputError
-from femphys.core.layouts import column_key
+from femphys.core.layouts import UNIT, column_key
 from femphys.core.tables import Table, read_table
 from femphys.core.units import conversion
 
@@ -87,7 +87,10 @@ def _value_columns(table: Table, field: str) -> list[str]:
 def _components(table: Table, stem: str) -> list[str]:
     """The column `stem`, or else stem_0, stem_1, ..."""
     pattern = rf"{re.escape(column_key(stem))}(\d+)"
-    matches = (re.fullmatch(pattern, column_key(name)) for name in table.names)
+    names = table.names
+    if stem in table or stem[-1:].isdigit():  # s10 is another field than s1, and no part of it
+        names = [name for name in names if re.search(r"[\s_\-\[]\d+\]?$", UNIT.sub("", name))]
+    matches = (re.fullmatch(pattern, column_key(name)) for name in names)
     indices = sorted({int(match[1]) for match in matches if match})
     if indices and stem in table:
         raise InputError(f"{table.path} has both {stem} and {stem}_{indices[0]}.")

@@ -231,3 +231,10 @@ def test_a_parameter_must_reach_the_program(line, text, keys, message):
             read(path)
     else:
         assert set(inspect.signature(read(path).model).parameters) == {"slope", "offset"}
+
+
+def test_numbered_fields_share_a_sheet(line):
+    study = read(line("fields.y", "fields.s1", data="s1,s10,s11\n1,2,3\n"))
+    assert study.data["s1"].values.tolist() == [1]
+    with pytest.raises(InputError, match="no column 'value' or 's1'"):
+        read(line("fields.y", "fields.s1", data="s10,s11\n2,3\n"))
