@@ -4,6 +4,7 @@ log L = sum over the target's fields of log p(observed | predicted).
 """
 
 import copy
+import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -87,6 +88,13 @@ class Likelihood:
     def observes(self, target: Any) -> np.ndarray:
         """Whether each of these targets has any data."""
         return np.any([term.variant[target] >= 0 for term in self.terms], axis=0)
+
+    @functools.cached_property
+    def kinds(self) -> np.ndarray:
+        """For each target a number, which those share that observe the same fields."""
+        fields = dict.fromkeys(term.field for term in self.terms)
+        observed = [self.restricted(field).observes(np.arange(self.count)) for field in fields]
+        return np.unique(observed, axis=1, return_inverse=True)[1]
 
     def fields_of(self, target: Any) -> set[str]:
         """Those that the likelihood of any of these targets looks at."""

@@ -50,10 +50,19 @@ class Problem:
     def log_likelihood(self, target: Any, z: np.ndarray) -> np.ndarray:
         """For one target, or one for each row. NaN where a run failed."""
         result = np.empty(len(z))
-        for rows in chunks(len(z), self.width, _NUMBERS_PER_BATCH, fewest=128):
-            targets = target[rows] if np.ndim(target) else target
-            result[rows] = self._log_likelihood(targets, z[rows])
+        for group in self._groups(target, len(z)):
+            for piece in chunks(len(group), self.width, _NUMBERS_PER_BATCH, fewest=128):
+                rows = group[piece]
+                targets = target[rows] if np.ndim(target) else target
+                result[rows] = self._log_likelihood(targets, z[rows])
         return result
+
+    def _groups(self, target: Any, count: int) -> list[np.ndarray]:
+        """Rows to evaluate together. A model gives all fields at once, a polynomial one by one."""
+        if not np.ndim(target) or not isinstance(self.source, Emulator):
+            return [np.arange(count)]
+        kinds = self.likelihood.kinds[target]
+        return [np.flatnonzero(kinds == kind) for kind in np.unique(kinds)]
 
     def _log_likelihood(self, target: Any, z: np.ndarray) -> np.ndarray:
         return self.likelihood(target, z, self.predict(target, z))
