@@ -90,17 +90,13 @@ def infer(
             fits[target] = replace(fixed, converged=fits[target])
         kept_prior = fits[-1]
         fits, removed = goal.renormalised(fits)
-        rng = np.random.default_rng(seed)
-        predictions = [
-            _predictions(solution.problems[target], target, fit.converged or fit, rng)
-            for target, fit in enumerate(fits)
-        ]
+        predictions = _predictions(solution.problems, fits, wanted, np.random.default_rng(seed))
         posterior = Posterior(
             prior=likelihood.prior,
             data=data,
             fields=tuple(data),
             fits=dict(zip(wanted, fits, strict=True)),
-            predictions=dict(zip(wanted, predictions, strict=True)),
+            predictions=predictions,
             method="fixed grid" if grid else recipe.name,
             route=solution.route,
             seed=seed,
@@ -173,11 +169,19 @@ def subsets_to_compute(fields: Subset, extra: Iterable[str | Iterable[str]]) -> 
     return sorted(subsets, key=len)
 
 
-def _predictions(problem: Problem, target: int, fit: Fit, rng: np.random.Generator) -> Predictions:
-    rows = rng.permutation(resample(fit.weight, PREDICTIONS, rng))
-    distinct, inverse = np.unique(rows, return_inverse=True)
-    fields = problem.fields_at_draws(target, fit.z[distinct])
-    return Predictions(fit.z[rows], {name: field[inverse] for name, field in fields.items()})
+def _predictions(
+    problems: list[Problem], fits: list[Fit], subsets: list[Subset], rng: np.random.Generator
+) -> dict[Subset, Predictions]:
+    """Of many fields a subset keeps only its own, or their size would grow with the square."""
+    predictions, everything = {}, subsets[-1]
+    for target, (subset, fit) in enumerate(zip(subsets, fits, strict=True)):
+        fit = fit.converged or fit
+        rows = rng.permutation(resample(fit.weight, PREDICTIONS, rng))
+        distinct, inverse = np.unique(rows, return_inverse=True)
+        fields = problems[target].fields_at_draws(target, fit.z[distinct])
+        names = fields if subset == everything or len(everything) <= _EACH_LEFT_OUT else subset
+        predictions[subset] = Predictions(fit.z[rows], {n: fields[n][inverse] for n in names})
+    return predictions
 
 
 def _notes(posterior: Posterior) -> list[str]:
