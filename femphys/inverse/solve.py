@@ -22,6 +22,7 @@ from femphys.runs import Runs
 from femphys.surrogates.emulator import Emulator
 
 PREDICTIONS = 200  # draws of each posterior at which the fields are kept
+_SLIGHT = 1.0  # nats by which noise may put a polynomial off, for true runs to average it out
 _RESERVE = 1_000  # runs kept back from a direct attempt, so that a surrogate can follow it
 
 
@@ -78,7 +79,8 @@ def solve(
 
     if not all(len(fit.z) for fit in fits):
         return solution(fits, [emulated] * len(fits), "a surrogate")
-    if runs.prior.dimension <= patched.MAX_DIMENSION:
+    noisy = emulator.misses_evenly and errors_of(fits).max() < _SLIGHT and not likelihood.cuts_prior
+    if runs.prior.dimension <= patched.MAX_DIMENSION and not noisy:
         route, mend, method = "a patchwork of local surrogates", patched.mend, recipe.on_patches
     else:
         route, mend, method = "a surrogate, corrected by true runs", reweighting.mend, recipe.method
@@ -164,5 +166,6 @@ def _fault(fits: list[Fit], goal: Goal, watched: WatchedRuns) -> str | None:
     return (
         f"After {runs.used:,} runs (max_runs = {runs.max_runs:,}) an information gain is still "
         f"uncertain by {worst.gain.error:.2g} nats, and the tolerance is {goal.tolerance:g}. Raise "
-        f"{remedy}. A jump or noise in the model's output makes this hard."
+        f"{remedy}. A jump in the model's output makes this hard, and so does noise, such as "
+        "from loose solver tolerances or too few printed digits."
     )

@@ -16,6 +16,7 @@ from femphys.surrogates.polynomial import first_settings
 
 MAX_FITTED_RUNS = 2_000
 _MAX_CANDIDATES = 500
+_EVEN = 8  # the ratio of those quantiles is 5.2 for one output with normal noise
 
 
 class Emulator:
@@ -86,6 +87,13 @@ class Emulator:
         """The z of the runs that a field's fit misses by more than its scale."""
         fit = self.fits[name]
         return self.z[fit.sizes(fit(self.z) - self.outputs[name]) > 1]
+
+    @property
+    def misses_evenly(self) -> bool:
+        """Whether the worst fit misses all runs alike, as it does if the model's output is noisy."""
+        sizes = (fit.sizes(fit.surprises[fit.worked]) for fit in self.fits.values())
+        low, high = max((np.quantile(size, [0.25, 0.9]) for size in sizes), key=lambda q: q[1])
+        return bool(high < _EVEN * low)
 
     def possible_surprises(self, name: str, z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """For each point, the surprise of a run around it, and the chance that such a one holds.

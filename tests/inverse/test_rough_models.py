@@ -93,3 +93,16 @@ def test_patches_are_exact_on_either_side_of_a_jump(dimension):
 def test_the_chance_of_a_runs_side_falls_in_a_straight_line():
     runs = np.array([[0.0], [1.0], [3.0], [9.0]])
     assert chances(np.array([[1.5]]), runs)[0] == pytest.approx([0, 0.75, 0.25, 0])
+
+
+def test_rounded_output_is_averaged_out():
+    """Linear-Gaussian but for a rounding to a thirtieth of the noise."""
+    slopes = np.linspace(1, 2, 8)
+    model = expensive(lambda a, b: {"y": np.round(a * slopes + b * slopes**2, 2)})
+    data = {"y": fp.Observed(np.zeros(8), std=0.3)}
+    post = fp.infer(model, {"a": stats.norm(), "b": stats.norm()}, data, tolerance=0.02)
+    design = np.stack([slopes, slopes**2]) / 0.3
+    covariance = np.linalg.inv(np.eye(2) + design @ design.T)
+    exact = (np.trace(covariance) - 2 - np.linalg.slogdet(covariance)[1]) / 2
+    assert abs(post.information_gain().value - exact) <= post.information_gain().error
+    assert post.runs.new < 600

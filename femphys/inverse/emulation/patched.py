@@ -25,7 +25,7 @@ _BEST_RATE = 2  # no error falls faster than this power of the runs
 _DRAWS = 2**15
 # Doubts around different runs cancel like independent errors, but for a part that they have in
 # common. That is small at a clear border, and larger where patches are all slightly off.
-_IN_COMMON_AT_BORDERS, _IN_COMMON = 0.04, 0.25
+_IN_COMMON_AT_BORDERS, _IN_COMMON = 0.06, 0.25
 _BEYOND_THE_RUNS = 0.5  # the doubt where no patch can contradict another
 _PATCHWORK_SHARE = 0.7  # of the allowed error; the method has the rest
 

@@ -1,4 +1,4 @@
-"""Mending a sampler's posterior on a surrogate with true runs at some of its draws.
+"""Mending a posterior on a surrogate with true runs at some of its draws.
 
 The true posterior is the surrogate's times exp(e), with e = true log L - surrogate's log L.
 """
@@ -50,7 +50,7 @@ def _mended(
     budget: int,
     seed: int,
 ) -> Fit:
-    """`fit` is from a sampler on the surrogate, and its errors are the sampler's alone."""
+    """`fit` is on the surrogate, and its errors are the method's alone."""
     z = fit.draw(budget, np.random.default_rng([seed, target]))
     approximate = surrogate.log_likelihood(target, z)
     elsewhere = _doubt_elsewhere(fit, target, surrogate)
