@@ -207,8 +207,9 @@ def searches():
 def growth():
     """The limits are 1.5 times linear, or quadratic where matrices of the parameters enter."""
 
-    def expect(parameters, readings):
-        return fp.expected_information(*decays(parameters, readings), {"y": 0.01 * readings**0.5})
+    def expect(parameters, readings, width=0.3):
+        problem = decays(parameters, readings, stats.lognorm(width))
+        return fp.expected_information(*problem, {"y": 0.01 * readings**0.5})
 
     def search(candidates, size):
         return fp.search_designs(*decays(2, candidates), {"y": 0.05}, "y", size=size)
@@ -219,17 +220,14 @@ def growth():
         designs = list(itertools.combinations(outputs, 2))
         return mutual_information_sweep({"a": x[:, 0], "b": x[:, 1]}, outputs, designs)
 
-    (
-        search(4, 1),
-        sweep(100),
-        fp.mutual_information(*np.random.default_rng(0).random((2, 99, 2))),
-    )  # loads the compiled code
+    search(4, 1)  # these load the compiled code
+    sweep(1000)
     for what, work, size, limit in [
         ("Expected information, readings", lambda n: expect(4, n), 200, 15),
-        ("Expected information, parameters", lambda n: expect(n, 40), 2, 150),
+        ("Expected information, priors of ±10%, parameters", lambda n: expect(n, 40, 0.1), 2, 150),
         ("Search for one sensor, candidates", lambda n: search(n, 1), 100, 15),
         ("Greedy search for three, candidates", lambda n: search(n, 3), 100, 15),
-        ("KSG sweep of 15 designs, samples", sweep, 20_000, 15),
+        ("KSG sweep of 15 designs, samples", sweep, 5_000, 15),
     ]:
         small, large = (timed(lambda: work(n))[1] for n in (size, 10 * size))  # noqa: B023
         measured = f"{large / small:.1f}x ({small:.2g} s to {large:.2g} s)"
@@ -258,13 +256,6 @@ def cold():
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    for part in sys.argv[1:] or [
-        "ksg",
-        "ksg_sweep",
-        "expected",
-        "noisy_sweep",
-        "searches",
-        "growth",
-        "cold",
-    ]:
-        globals()[part]()
+    parts = [ksg, ksg_sweep, expected, noisy_sweep, searches, growth, cold]
+    for name in sys.argv[1:] or [part.__name__ for part in parts]:
+        globals()[name]()

@@ -39,21 +39,29 @@ SURROGATES = {
     "the default process, under constraints": (RISING, GaussianProcess(), LAWS),
 }
 
-for name, ((model, prior, first, total), max_runs, seeds) in MODELS.items():
-    held, runs, refused = [], [], 0
-    for seed in range(1000, 1000 + seeds):
-        try:
-            indices = fp.sobol(model, prior, max_runs=max_runs, seed=seed)
-        except fp.Untrustworthy as error:
-            indices, refused = error.estimate, refused + 1
-        held.append(np.less_equal(*truths.misses(indices, first, total)))
-        runs.append(indices.runs.new)
-    found = f"{np.mean(held):.1%}; {np.median(runs):,.0f} runs; {refused} of {seeds} above 0.01"
-    timing.row(f"Errors that hold: {name}", "95%", found, np.mean(held) >= 0.95)
 
-for name, (cases, learner, physics) in SURROGATES.items():
-    seeds = range(1000, 1012)
-    shares = [truths.coverage(c, n, seeds, learner, **physics) for c, ns in cases for n in ns]
-    for what, held in zip(["Intervals", "Predictions"], np.transpose(shares), strict=True):
-        found = f"{held.mean():.1%}; {held.min():.0%} in the worst of {len(held)} cases"
-        timing.row(f"{what} that hold: {name}", "95%", found, held.mean() >= 0.95)
+def errors():
+    for name, ((model, prior, first, total), max_runs, seeds) in MODELS.items():
+        held, runs, refused = [], [], 0
+        for seed in range(1000, 1000 + seeds):
+            try:
+                indices = fp.sobol(model, prior, max_runs=max_runs, seed=seed)
+            except fp.Untrustworthy as error:
+                indices, refused = error.estimate, refused + 1
+            held.append(np.less_equal(*truths.misses(indices, first, total)))
+            runs.append(indices.runs.new)
+        found = f"{np.mean(held):.1%}; {np.median(runs):,.0f} runs; {refused} of {seeds} above 0.01"
+        timing.row(f"Errors that hold: {name}", "95%", found, np.mean(held) >= 0.95)
+
+
+def intervals():
+    for name, (cases, learner, physics) in SURROGATES.items():
+        seeds = range(1000, 1012)
+        shares = [truths.coverage(c, n, seeds, learner, **physics) for c, ns in cases for n in ns]
+        for what, held in zip(["Intervals", "Predictions"], np.transpose(shares), strict=True):
+            found = f"{held.mean():.1%}; {held.min():.0%} in the worst of {len(held)} cases"
+            timing.row(f"{what} that hold: {name}", "95%", found, held.mean() >= 0.95)
+
+
+for part in sys.argv[1:] or ["errors", "intervals"]:
+    globals()[part]()

@@ -186,9 +186,8 @@ def expected_information(
             return Attempt(result, result.error, next((o.fault for o in outcomes if o.fault), ""))
 
         routes = Routes(plan, list(plan.fields.values()), designs, quantities)
-        return routes.follow(
-            attempt, "The expected information is", len(quantities.known) * len(designs)
-        )
+        terms = len(quantities.known) * len(designs)
+        return routes.follow(attempt, "The expected information is", terms)
 
 
 def _not_negative(gains: Estimate) -> list[Estimate]:

@@ -41,10 +41,8 @@ class Experiment:
         #: The parts whose data have been taken already.
         self.taken = [part for part in self.parts if part.values is not None]
         self.is_plain = all(part.is_plain for part in self.parts)
-        #: Of one point, in about nanoseconds. Only a surrogate's runs are unlimited.
-        self.run_cost = (
-            500 + 10 * self.width + 50 * self.model_dimension**2 * (runs_left() == np.inf)
-        )
+        polynomial = 50 * self.model_dimension**2 if runs_left() == np.inf else 0
+        self.run_cost = 500 + 10 * self.width + polynomial  # of one point, in about nanoseconds
 
     def __call__(self, u: np.ndarray) -> np.ndarray:
         prior, z = self.belief.prior, self.belief.z(u.reshape(-1, u.shape[-1]))

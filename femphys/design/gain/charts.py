@@ -81,10 +81,8 @@ class BentCharts:
         self._centre = modes.place + modes.step * (reach < 3)
         turned = modes.root @ np.vstack([ridge.across, ridge.along]).T
         root = np.linalg.qr(turned, mode="r")[:, stiff:, stiff:]
-        self._to_soft, self._from_soft = (
-            (root @ ridge.along).mT,
-            np.linalg.inv(root).mT @ ridge.along,
-        )
+        self._to_soft = (root @ ridge.along).mT
+        self._from_soft = np.linalg.inv(root).mT @ ridge.along
         self._log_volume = -np.linalg.slogdet(root)[1]
 
     def points(self, rows: np.ndarray, xi: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -89,9 +89,7 @@ class Cloud:
             rows, starts = tree.indices.reshape(-1, LEAF), [p.indices[0] for p in experiment.parts]
             centres, radii = [], []
             for some in chunks(len(rows), LEAF * experiment.size):
-                features = np.nan_to_num(
-                    self.features[at][rows[some], : experiment.size], copy=False
-                )
+                features = np.nan_to_num(self.features[at][rows[some], : experiment.size])
                 centres.append(features.mean(axis=1))
                 squares = np.add.reduceat((features - centres[-1][:, None]) ** 2, starts, axis=2)
                 radii.append(np.sqrt(squares.max(axis=1)))
@@ -125,10 +123,8 @@ class IndependentDraws:
         """Of the first `size` whose runs work: u, the features, and new data."""
         experiment = self._experiment
         u = self._rng.standard_normal((max(size - len(self), 0), self._u.shape[1]))
-        self._u, self._features = (
-            np.vstack([self._u, u]),
-            np.vstack([self._features, experiment(u)]),
-        )
+        self._u = np.vstack([self._u, u])
+        self._features = np.vstack([self._features, experiment(u)])
         good = np.flatnonzero(~experiment.failed(self._features[:size]))
         u, features = self._u[good], self._features[good]
         normal = self._rng.standard_normal((len(u), experiment.size))

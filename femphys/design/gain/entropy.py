@@ -63,10 +63,8 @@ class Entropy:
         points = np.hstack([points @ np.linalg.inv(widths), known])
         terms += np.log(np.abs(np.diag(widths))).sum() + special.digamma(len(u))
         terms -= (np.vecdot(known, known) + known.shape[1] * np.log(2 * np.pi)) / 2
-        radii, dimension = (
-            spatial.KDTree(points).query(points, [_FEW + 1, _MANY + 1], p=np.inf)[0],
-            points.shape[1],
-        )
+        radii = spatial.KDTree(points).query(points, [_FEW + 1, _MANY + 1], p=np.inf)[0]
+        dimension = points.shape[1]
         few, many = (
             terms + dimension * np.log(2 * radius + 1e-300) - special.digamma(k)
             for radius, k in zip(radii.T, (_FEW, _MANY), strict=True)

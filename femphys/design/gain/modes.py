@@ -50,10 +50,8 @@ class Posteriors:
 
     def log_density(self, u: np.ndarray, features: np.ndarray) -> np.ndarray:
         """At a point for each row, or at several along the second axis."""
-        total, y = (
-            self.experiment.log_belief(u, features),
-            self.y if u.ndim == 2 else self.y[:, None],
-        )
+        total, y = self.experiment.log_belief(u, features), self.y
+        y = y if u.ndim == 2 else y[:, None]
         for part in self.parts:
             total += part.log_likelihood(y, features)
         return np.where(np.isnan(total), -np.inf, total)

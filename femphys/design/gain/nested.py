@@ -156,13 +156,9 @@ class Nested:
 
     @functools.cached_property
     def cost(self) -> float:
-        each = 3 + sum(
-            len(part.indices) * (0.1 if part.is_plain else 8) for part in self.term.parts
-        )
-        return (
-            self._sizing.wanted(self.guess).mean() * each
-            + self.runs * self.term.experiment.run_cost
-        )
+        widths = (len(part.indices) * (0.1 if part.is_plain else 8) for part in self.term.parts)
+        points = self._sizing.wanted(self.guess).mean()
+        return points * (3 + sum(widths)) + self.runs * self.term.experiment.run_cost
 
     def improved(self, excess: np.ndarray) -> tuple["Nested", float]:
         successor = replace(self, effort=self.effort * growth(excess.sum() ** 0.8))

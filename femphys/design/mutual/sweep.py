@@ -23,7 +23,7 @@ from femphys.design.mutual.neighbours import reach
 
 _compiled = numba.njit(cache=True, fastmath={"nsz", "nnan"})
 _CHUNK = 512  # designs or points at a time, to stay in the processor's cache
-_TREE_COST = 30_000  # of a sample in one estimate, in differences of two numbers
+_TREE_COST = 700  # of one column of a sample in one estimate
 
 Blocks = list[np.ndarray]
 #: (p, p) stands for I(p; Z), and (p, q) for I(p; q | Z).
@@ -84,12 +84,8 @@ def mutual_information_sweep(
         raise unknown_name("candidate", name, map(str, candidates))
     numbered = [[number[name] for name in design] for design in designs]
     spaces = [*((p, p) for p in range(count)), *itertools.combinations(range(count), 2)]
-    # Shared distances cost the square of the sample, which few designs do not repay.
-    few = len(designs) * len(spaces) * _TREE_COST < sum(block.size for block in blocks)
-    moments = (_one_by_one if few else _together)(
-        blocks[:count], blocks[count:], numbered, spaces, k
-    )
-    mean, square = moments
+    method = _together if _sharing_pays(blocks, count, numbered, len(spaces), k) else _one_by_one
+    mean, square = method(blocks[:count], blocks[count:], numbered, spaces, k)
     errors = STANDARD_ERRORS * np.sqrt(np.maximum(square - mean**2, 0) / len(blocks[0]))
     estimates = [Estimate(value, error) for value, error in zip(mean, errors, strict=True)]
     return SampleSweep(
@@ -97,6 +93,25 @@ def mutual_information_sweep(
         dict(zip(parameters, estimates, strict=False)),
         dict(zip(itertools.combinations(parameters, 2), estimates[count:], strict=True)),
     )
+
+
+def _sharing_pays(
+    blocks: Blocks, count: int, designs: list[list[int]], spaces: int, k: int
+) -> bool:
+    """By the cost of a sample, in about nanoseconds, which shared distances make grow."""
+    columns, ends = _stacked(blocks)
+    size, distances = columns.shape[1], np.empty((len(blocks), columns.shape[1]))
+    some = range(0, size, size // 8 + 1)
+    near = np.mean([len(_near(columns, ends, count, i, k, distances)[0]) for i in some])
+    each_near = 50 * len(blocks) + max(len(designs), _CHUNK) * (len(blocks) + spaces * (k + 3)) / 10
+    width = sum(1 + sum(blocks[count + c].shape[1] for c in design) for design in designs)
+    return bool(columns.size / 2 + near * each_near < _TREE_COST * spaces * width)
+
+
+def _stacked(blocks: Blocks) -> tuple[np.ndarray, np.ndarray]:
+    """All columns as rows, and where each block's start."""
+    ends = np.cumsum([0, *(block.shape[1] for block in blocks)])
+    return np.ascontiguousarray(np.hstack(blocks).T), ends
 
 
 def _one_by_one(
@@ -120,8 +135,7 @@ def _together(
         members[design, column] = -1  # all bits set
     chunks = np.pad(members, ((0, 0), (0, -len(designs) % _CHUNK)), mode="edge")
     chunks = np.ascontiguousarray(chunks.reshape(len(members), -1, _CHUNK).transpose(1, 0, 2))
-    columns = np.ascontiguousarray(np.hstack([*parameters, *outputs]).T)
-    ends = np.cumsum([0, *(block.shape[1] for block in [*parameters, *outputs])])
+    columns, ends = _stacked([*parameters, *outputs])
     ordered, psi = np.sort(columns[: len(parameters)]), digamma(np.arange(columns.shape[1]) + 1)
     sums = _sweep(columns, ends, ordered, chunks, np.array(spaces), k, psi)
     return sums[..., : len(designs)] / columns.shape[1]

@@ -45,9 +45,8 @@ class Control:
         room = min(room, experiment.runs_left() / 8 / (dimension + 1), _POINTS)
         if not plain or dimension > 5 or room < 1024 or len(trials.cloud.failures):
             return None
-        u = quasi_normal(
-            1 << int(np.log2(room)), dimension, np.random.default_rng([trials.seed, 6])
-        )
+        rng = np.random.default_rng([trials.seed, 6])
+        u = quasi_normal(1 << int(np.log2(room)), dimension, rng)
         features = experiment(u)
         failed = experiment.failed(features).any()
         return None if failed else cls(trials.untilted(most), Linearised(experiment, u, features))

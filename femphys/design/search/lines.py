@@ -60,8 +60,7 @@ def near_lines(
         strays = distances(features[some] - middles[whose[some], cell[some]])
         if np.any(strays > radii[whose[some], cell[some]] + 1):
             whose, _, features = points_in(trials, np.ones_like(live))
-        for row, own_features in zip(
-            trials, np.split(features, np.cumsum(np.bincount(whose))), strict=False
-        ):
-            log_weight, skipped = np.zeros((1, len(own_features))), sizes[row] - len(own_features)
-            yield Points(np.array([row]), own_features[None], log_weight, None, skipped)
+        each = np.split(features, np.cumsum(np.bincount(whose))[:-1])
+        for row, line in zip(trials, each, strict=True):
+            skipped = sizes[row] - len(line)
+            yield Points(np.array([row]), line[None], np.zeros((1, len(line))), None, skipped)

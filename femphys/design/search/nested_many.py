@@ -38,10 +38,8 @@ class NestedMany:
 
         `guess` is the linearised gain of the most telling design.
         """
-        near, experiment = (
-            NearPoints(self.trials.cloud, designs, axes.shape[1]),
-            self.trials.experiment,
-        )
+        near = NearPoints(self.trials.cloud, designs, axes.shape[1])
+        experiment = self.trials.experiment
         order = sorted(range(len(designs)), key=designs.__getitem__)
         steps = _steps([designs[at] for at in order], near.candidates)
         places = np.empty(len(designs), dtype=int)
@@ -58,9 +56,8 @@ class NestedMany:
                 sums = np.array([self._sums(near, steps, batch, points, m) for m in members])
                 mass, moment = np.moveaxis(sums[..., places], 0, 2)
                 own, rows = members * (points.start is None), points.trials[at]
-                prior = priors[own] * np.exp(
-                    top[own] - self._levels(batch, points, members)[:, None]
-                )
+                levels = self._levels(batch, points, members)[:, None]
+                prior = priors[own] * np.exp(top[own] - levels)
                 results[:, rows] = divergence(mass, moment, prior.T[..., None], guess[rows, None])
         grown = (len(self.trials.cloud) - known) * (experiment.run_cost + 1000)
         self.cost, self.set_up = self.cost + grown, self.set_up + grown
@@ -106,9 +103,8 @@ def _steps(designs: Sequence[Design], candidates: Sequence[int]) -> np.ndarray:
         shared = 0
         while shared < min(len(before), len(design) - 1) and before[shared] == design[shared]:
             shared += 1
-        steps += [
-            (at, place[design[at]], at == len(design) - 1) for at in range(shared, len(design))
-        ]
+        for depth in range(shared, len(design)):
+            steps.append((depth, place[design[depth]], depth == len(design) - 1))
         before = design
     return np.array(steps)
 

@@ -58,9 +58,8 @@ class Scores:
     def _add(self, designs: Sequence[Design], tolerance: float, budget: float) -> None:
         whole = [self._always + design for design in designs]
         gains = [] if self._is_classical else [sweep(self._simulation, whole, tolerance, budget)]
-        table = np.dstack(
-            [np.stack([p.value, p.error], 1) for p in [*gains, self._classical(whole)]]
-        )
+        parts = [*gains, self._classical(whole)]
+        table = np.dstack([np.stack([part.value, part.error], axis=1) for part in parts])
         self.found.update(zip(designs, table, strict=True))
 
     def settle(self, allowed: Callable[[Design], bool]) -> str:
@@ -118,9 +117,8 @@ class Scores:
         """Correct the linearised values by what some random designs show, and bound the rest."""
         leader = max(self._screened, key=lambda design: self.found[design][0, self._column])
         order = np.random.default_rng(self._simulation.trials.seed).permutation(len(self._screened))
-        witnesses = list(
-            dict.fromkeys([leader, *(self._screened[at] for at in order[:_WITNESSES])])
-        )
+        drawn = [self._screened[at] for at in order[:_WITNESSES]]
+        witnesses = drawn if leader in drawn else [leader, *drawn]
         guesses = np.array([self.found[design][0, self._gains] for design in witnesses])
         for design in witnesses:
             self._alone(design, max(self._tolerance, _ROUGH))

@@ -110,9 +110,8 @@ def search_designs(
             ).by(criterion)
             return Attempt(ranking, ranking.score().error, fault)
 
-        return Routes(plan, everything, checked, terms).follow(
-            attempt, "The best design is", np.inf
-        )
+        routes = Routes(plan, everything, checked, terms)
+        return routes.follow(attempt, "The best design is", terms=np.inf)
 
 
 def _quantities(

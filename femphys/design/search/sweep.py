@@ -116,9 +116,8 @@ class _Sweep:
         blocks = self._combined(self._signed, known)
         value, sampling = value + blocks.mean(axis=0), np.hypot(sampling, block_error(blocks))
         bias = self._combined(np.abs(self._signed), [term.bias for term in self._terms])
-        further = self._simulation.further_error(
-            [self._designs[r] for r in self._pending.tolist()], value
-        )
+        pending = [self._designs[row] for row in self._pending.tolist()]
+        further = self._simulation.further_error(pending, value)
         return value, sampling, bias, further + _SIZING_BIAS * self._tolerance
 
     def _raise_effort(self, count: int) -> bool:
@@ -208,14 +207,12 @@ class _Term:
         before, sizes = nested.cost - nested.set_up, sizing(guess)
         gains, biases = nested(batch, self._designs, self._axes, guess, sizes)
         # A few posteriors, pressed against a bound, are far narrower than was guessed.
-        most = min(
-            sizing.most, max(2 * sizes.max(), len(self._trials.cloud) * is_whole(self._axes))
-        )
+        at_hand = len(self._trials.cloud) * is_whole(self._axes)
+        most = min(sizing.most, max(2 * sizes.max(), at_hand))
         for _ in range(2):
             worst = biases.max(axis=1) * batch.weight / batch.weight.mean()
-            if len(
-                rows := np.flatnonzero((worst > max(4 * worst.mean(), _HARMLESS)) & (sizes < most))
-            ):
+            starved = (worst > max(4 * worst.mean(), _HARMLESS)) & (sizes < most)
+            if len(rows := np.flatnonzero(starved)):
                 sizes[rows] = np.minimum(4 * sizes[rows], most)
                 again = nested(batch[rows], self._designs, self._axes, guess[rows], sizes[rows])
                 gains[rows], biases[rows] = again
