@@ -17,13 +17,15 @@ class Extrapolation:
     def __init__(self, system: System) -> None:
         self._system = system
         self._states = np.zeros((_DEPTH, system.owned))
+        self._samples = np.zeros((_DEPTH, len(system.sample)))
         self._times: list[float] = []
 
     def clear(self) -> None:
         self._times = []
 
     def add(self, time: float, state: np.ndarray) -> None:
-        self._states[len(self._times) % _DEPTH] = state
+        slot = len(self._times) % _DEPTH
+        self._states[slot], self._samples[slot] = state, state[self._system.sample]
         self._times.append(time)
 
     def at(self, time: float) -> np.ndarray:
@@ -36,7 +38,7 @@ class Extrapolation:
         weights = np.empty((count, count))  # of each stored state in each term
         weights[:, steps % _DEPTH] = np.tril(reach[:, None] / np.cumprod(gaps, axis=1).T)
 
-        terms = (weights @ self._states[:count, system.sample]) / system.scales[system.sample_field]
+        terms = (weights @ self._samples[:count]) / system.scales[system.sample_field]
         sizes = total(system.comm, np.einsum("ij,ij->i", terms, terms))
         order = 1 + sizes[1:].argmin() if count > 1 else 0
         return weights[: order + 1].sum(axis=0) @ self._states[:count]
