@@ -11,9 +11,10 @@ import numpy as np
 
 from femphys.app import output
 from femphys.app.analyses import ANALYSES
+from femphys.app.analyses.base import Findings
 from femphys.app.progress import Progress, in_words
 from femphys.app.study import Study
-from femphys.core.errors import InputError, RunFailed
+from femphys.core.errors import InputError, RunFailed, Untrustworthy
 from femphys.plots.blocks import Block, Table, Text, as_text
 from femphys.runs import ranks
 
@@ -26,29 +27,42 @@ def run_study(file: Path, out: Path | None) -> bool:
         with study.running(progress):
             for analysis in study.analyses:
                 progress.stage(f"Computing: {analysis.table.replace('_', ' ')}")
-                study.results[analysis.table] = analysis.run(study)
+                try:
+                    study.results[analysis.table] = analysis.run(study)
+                except Untrustworthy:
+                    if study.results and ranks.is_first_rank():
+                        _say(_in_words(study, _findings(study)), "Only that much could be found.")
+                    raise
         progress.stage("Writing the results")
         printed = ranks.on_first_rank(lambda: _publish(study))
     _say(printed, f"Report: {output.folder_of(file, out) / 'report.html'}")
     return "posterior" not in study.results or study.results["posterior"].checks.passed
 
 
+def _findings(study: Study) -> list[Findings]:
+    finished = [each for each in study.analyses if each.table in study.results]
+    return [each.present(study, study.results[each.table]) for each in finished]
+
+
 def _publish(study: Study) -> str:
     """Write all results, and return what is to be printed."""
     from femphys.app.report import render
 
-    findings = [each.present(study, study.results[each.table]) for each in study.analyses]
+    findings = _findings(study)
     summary: dict[str, Any] = {}
     files: dict[str, Any] = {}
-    terminal: list[Block] = []
     for found in findings:
         summary |= found.summary
         files |= found.files
-        terminal += found.terminal
         files |= output.pictures(found.report)
     summary["model_runs"] = dataclasses.asdict(study.run_counts)
     files["report.html"] = render(study, findings).encode()
     output.publish(study.out, summary, files)
+    return _in_words(study, findings)
+
+
+def _in_words(study: Study, findings: list[Findings]) -> str:
+    terminal = [block for found in findings for block in found.terminal]
     warnings = [text for found in findings for text in found.answer if text.warning]
     notes = [*dict.fromkeys(study.notes)]
     if study.has_model:
@@ -64,12 +78,12 @@ def check_study(file: Path, out: Path | None) -> None:
             place = "the truth" if study.truth else "the middle of the prior"
             with study.running(store=False):
                 outputs = study.outputs_at(place, study.truth or study.centre)
-            _say(_shapes(study, outputs, place).text())
+            _say(as_text(_comparison(study, outputs, place)))
     _say(f"{file} is ready to run.")
 
 
-def _shapes(study: Study, outputs: dict[str, np.ndarray], place: str) -> Table:
-    rows = []
+def _comparison(study: Study, outputs: dict[str, np.ndarray], place: str) -> list[Block]:
+    rows, doubts = [], []
     for name, values in outputs.items():
         field = study.fields.get(name)
         observed = field.observed if field else None
@@ -77,15 +91,26 @@ def _shapes(study: Study, outputs: dict[str, np.ndarray], place: str) -> Table:
             values = observed.select(name, values[None])
             gaps = observed.values.size - observed.flat_values.size
             data = [f"{observed.values.shape}{f', {gaps} missing' * bool(gaps)}"]
-            data.append(_range(observed.flat_values))
+            noise = observed.std[observed.present] if observed.noise.level is None else None
+            data += [_range(observed.flat_values), "unknown" if noise is None else _range(noise)]
+            if doubt := _doubt(values, observed.flat_values, noise):
+                doubts.append(Text(f"{name}: {doubt} Are they in the same unit?", warning=True))
         else:
-            data = ["from the truth" if field and study.truth else "none", ""]
+            data = ["from the truth" if field and study.truth else "none", "", ""]
         if field and not np.isfinite(values).all():
             raise RunFailed(f"The model's {name!r} is not finite at {place}.")
-        rows.append([name, outputs[name].shape, _range(values), *data])
-    return Table(
-        ["field", "model's shape", "model's range", "data", "data's range"], rows, labels=5
-    )
+        rows.append([name, outputs[name].shape, _range(values), *data, study.units.get(name, "")])
+    header = ["field", "model's shape", "model's range", "data", "data's range", "noise", "unit"]
+    return [Table(header, rows, labels=7), *doubts]
+
+
+def _doubt(model: np.ndarray, data: np.ndarray, noise: np.ndarray | None) -> str:
+    least, most = sorted(np.abs(values).max() for values in (model, data))
+    if 0 < 100 * least < most:
+        return f"the model and the data differ in size by a factor of {most / least:.2g}."
+    if noise is not None and 0 < 5 * np.abs(data).max() < noise.min():
+        return "the noise is far larger than any of the data."
+    return ""
 
 
 def _range(values: np.ndarray) -> str:

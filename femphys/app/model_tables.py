@@ -23,6 +23,10 @@ class ModelSection(Section):
     def build(self, study: "Study") -> Model:
         raise NotImplementedError
 
+    def own(self, names: list[str]) -> set[str]:
+        """The study's parameters, also as this model calls them."""
+        return {*names, *(name.removeprefix(f"{self.name}_") for name in names)}
+
 
 class Builtin(ModelSection):
     builtin: str
@@ -42,9 +46,6 @@ class Python(ModelSection):
             study.file(source)
         names = self.own(study.parameter_names)
         return python_model(self.python, study.folder, self.settings, names)
-
-    def own(self, names: list[str]) -> set[str]:
-        return {*names, *(name.removeprefix(f"{self.name}_") for name in names)}
 
 
 class CaseFile(ModelSection):
@@ -81,6 +82,9 @@ class Command(ModelSection):
         templates = self.templates.values() if isinstance(self.templates, dict) else self.templates
         for name in (*templates, *self.files):
             study.file(name)
+        known = {*self.outputs, *self.own(study.parameter_names)}
+        for name in self.units.keys() - known:
+            raise unknown_name("name in units,", name, sorted(known))
         program = External(
             self.command,
             {name: self._output(name, study) for name in self.outputs},
@@ -95,6 +99,9 @@ class Command(ModelSection):
             root=study.folder.resolve(),
             folder=study.out / "folders",
         )
+        for path in map(Path, program.depends_on):  # the report lists these
+            if path.is_relative_to(program.root):
+                study.file(str(path.relative_to(program.root)))
         if self.parameters is not None or not study.has_one_model:
             return program
         # A parameter that never reaches the program would look like one that data cannot inform.

@@ -166,3 +166,18 @@ def test_a_model_that_cannot_explain_the_data_ends_with_its_own_status(femphys, 
     assert result.exit_code == 3
     assert "model check failed" in result.stderr.splitlines()[-1]
     assert "Do not rely" in (tmp_path / "line-results" / "report.html").read_text()
+
+
+@pytest.mark.parametrize(
+    ("std", "data", "words"),
+    [("0.5", "1e3\n2e3\n3e3", "by a factor of 1e+03"), ("500", "1\n2\n3", "noise is far larger")],
+)
+def test_check_points_to_a_slip_of_units(femphys, line, std, data, words):
+    study = line("std = 0.5", f"std = {std}", "mean = 0", "mean = 1", data=f"value\n{data}")
+    assert words in femphys("study", study, "--check").stdout
+
+
+def test_what_was_found_is_printed_though_a_later_analysis_is_refused(femphys, line):
+    result = femphys("study", line("std = 0.5", "std = 0.5\n[sobol]\ntolerance = 1e-13"))
+    assert result.exit_code == 1
+    assert "information gain" in result.stdout

@@ -44,3 +44,10 @@ def test_data_are_converted_to_the_unit_stated_for_the_program(femphys, tmp_path
     )
     result = femphys("study", tmp_path / "study.toml", "--check")
     assert "y (1,) 2 (1,) 3 " in " ".join(result.output.split())
+
+
+def test_a_misspelt_name_in_units_is_refused(femphys, tmp_path):
+    (tmp_path / "deck.csv").write_text("{{k}}")
+    (tmp_path / "data.csv").write_text("value\n1")
+    (tmp_path / "study.toml").write_text(STUDY + 'units.yy = "N"')
+    assert "Did you mean 'y'" in femphys("study", tmp_path / "study.toml", "--check").stderr

@@ -114,6 +114,7 @@ def _pictures(study: "Study", post: "Posterior") -> list[Picture]:
     figures, count = Figures(post, study.truth), len(post.names)
     places = {name: axis for name, f in study.fields.items() if (axis := f.axis(study.units))}
     densities = "Each parameter before the data, and after them."
+    densities += ' "Narrower", above, compares the least length that holds 75% of each.'
     if post.fit.converged:
         densities += " The figures show the converged posterior, and the tables the fixed grid's."
     if len(post.fields) > FIELDS_SHOWN:
