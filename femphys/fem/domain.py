@@ -127,6 +127,8 @@ class Domain:
         if name not in parts and str(name) in parts:  # a file's tags are text
             name = str(name)
         if name not in parts:
+            for other in (other for other in self._parts if str(name) in self._parts[other]):
+                raise InputError(f"{name!r} is a {other}, and a {kind} is needed here.")
             raise unknown_name(kind, name, map(str, parts))
         if not self.comm.allreduce(len(parts[name])):
             present = [str(other) for other in parts if self.comm.allreduce(len(parts[other]))]

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 import cloudpickle
 
 from femphys import fem
-from femphys.core.errors import InputError, RunFailed
+from femphys.core.errors import InputError, RunFailed, unknown_name
 from femphys.core.model import check_parameters
 
 if TYPE_CHECKING:
@@ -85,6 +85,8 @@ class FiniteElementModel:
         if len(placed) < len(values) or placed.keys() & named.keys():
             raise InputError(f"The model takes one value each for {', '.join(defaults)}.")
         check_parameters(self, placed | named)
+        for name in self.limits.keys() - defaults.keys():
+            raise unknown_name("parameter in `limits`", name, defaults)
         parameters = {}
         for name, value in {**defaults, **placed, **named}.items():
             try:

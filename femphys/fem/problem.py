@@ -1,5 +1,6 @@
 """A coupled problem: named fields, a residual for each, and the sensors that read them."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -19,6 +20,13 @@ from femphys.fem.terms import Computed, Linear, Prescribed, Source
 from femphys.runs.ranks import guard_ranks
 
 
+class _Measures(functools.partial):
+    """Called, it gives the measure of a part. By itself it is that of the whole, as ufl.dx is."""
+
+    def __rmul__(self, integrand: Any) -> ufl.Form:
+        return integrand * self()
+
+
 class Problem:
     """The equations on a domain. Every method is collective.
 
@@ -29,7 +37,7 @@ class Problem:
 
     def __init__(self, domain: Domain) -> None:
         self.domain, self.comm = domain, domain.comm
-        self.dx, self.ds = domain.dx, domain.ds
+        self.dx, self.ds = _Measures(domain.dx), _Measures(domain.ds)
         self.time = Parameter(domain.mesh, "the time", 0.0)
         self.dt = Parameter(domain.mesh, "the time step", 1.0)
         self.starting = Parameter(domain.mesh, "the start", 0.0)

@@ -3,12 +3,14 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import ClassVar
 
 import meshio
 import pytest
 import ufl
+from mpi4py import MPI
 
-from femphys import InputError, fem
+from femphys import InputError, RunFailed, fem
 
 
 @dataclass(frozen=True)
@@ -53,6 +55,32 @@ def test_a_mesh_file_that_is_written_again_is_read_again(tmp_path):
 def test_slips_are_refused(tmp_path, load, message):
     with pytest.raises(InputError, match=message):
         Mean(square(tmp_path / "mesh.vtu"), load)(a=2)
+
+
+def test_a_measure_needs_no_brackets(tmp_path):
+    model = Mean(square(tmp_path / "mesh.vtu"), lambda p, f, a: a * f.test * p.dx)
+    assert model(a=2)["total"] == pytest.approx(2)
+
+
+def test_a_misspelt_limit_is_refused():
+    class Limited(Mean):
+        limits: ClassVar = {"aa": (0, 1)}
+
+    with pytest.raises(InputError, match="Did you mean 'a'"):
+        Limited("unread.vtu")(a=2)
+
+
+def test_a_region_is_no_boundary_and_the_field_without_a_term_is_named():
+    problem = fem.Problem(fem.box(MPI.COMM_SELF, [0], [1], [8], regions={"left": [0, 1]}))
+    V, T = problem.field("voltage"), problem.field("temperature")
+    with pytest.raises(InputError, match="'left' is a region"):
+        problem.fix(T, "left")
+    problem.add(V, ((1 + T) * V.dx(0) * V.test.dx(0) - V.test) * problem.dx)
+    problem.add(T, V.dx(0) ** 2 * T.test * problem.dx)
+    problem.fix(V, "xmin")
+    problem.fix(T, "xmin")
+    with pytest.raises(RunFailed, match="'temperature' lacks a term"):
+        fem.Simulation(problem).run()
 
 
 @pytest.mark.filterwarnings("ignore:Couldn't map")

@@ -84,6 +84,8 @@ class Newton:
         if reason == _REASONS.DIVERGED_LINEAR_SOLVE and can_do_better:
             self._monolithic = self._small  # a split fails on strong coupling, or with no pivoting
             return self.solve(x, tolerance, start, left)
+        if reason == _REASONS.DIVERGED_LINEAR_SOLVE and (loose := preconditioner.loose_fields()):
+            raise NotConverged(f"{_FAILURES[reason]}; {loose[0]!r} lacks a term or a fixed value")
         residual = system.sizes(self._r_scale * (system.residual(solution) - self._offset))
         worst = system.fields[residual.argmax()].name
         cause = _FAILURES.get(reason, "the residual is not finite, or grows")

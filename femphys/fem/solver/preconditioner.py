@@ -105,6 +105,16 @@ class Preconditioner:
             self._waste = max(self._waste + iterations - fair, 0)
         self.is_due = self._waste > _COST or iterations > 2 * _COST
 
+    def loose_fields(self) -> list[str]:
+        """Those whose own block was singular at the last linearisation, for a plain reason."""
+        blocks = [self._jacobian.block(i, i) for i in range(len(self._system.splits))]
+        return [
+            split.name
+            for split, block in zip(self._system.splits, blocks, strict=True)
+            if block
+            and (self._system.comm.allreduce(not block.diagonal().all()) or _moves_freely(block))
+        ]
+
     def release(self) -> None:
         """Free the factors and the multigrid hierarchies."""
         self._objects.close()
