@@ -1,4 +1,4 @@
-"""A polynomial in place of the model, refined until it no longer moves the information."""
+"""A surrogate in place of the model, refined until it no longer moves the information."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -11,8 +11,10 @@ from femphys.design.experiment import Source
 from femphys.design.experiment.candidates import Candidate
 from femphys.design.experiment.features import Features
 from femphys.runs import Runs
+from femphys.surrogates import patching
 from femphys.surrogates.emulator import Emulator, Progress
 from femphys.surrogates.emulator_field import FieldFit
+from femphys.surrogates.patchwork import Patchwork
 from femphys.surrogates.pod import POD
 
 #: From the features' map and an older and a newer source, the error of each quantity.
@@ -108,6 +110,9 @@ def emulate(
                 return surrogate
         if progress.has_stalled(excess, len(emulator.z)) and excess > 1:
             fault = "The surrogate's error has stopped falling: is there a kink, a jump or noise?"
+            may_patch = runs.prior.dimension <= patching.MAX_DIMENSION and not emulator.failed.any()
+            if frugal and may_patch:
+                return _patched(emulator, z, features_of, allowed)
             return judged()
         try:
             if not frugal and len(emulator.z) > _MOST_FOR_CHEAP_MODELS:
@@ -121,6 +126,48 @@ def emulate(
                 fault = f"The surrogate is not yet accurate enough after {len(emulator.z):,} runs."
             return judged()
         history.append((len(emulator.z), emulator.fits))
+
+
+def _patched(
+    emulator: Emulator,
+    z: np.ndarray,
+    features_of: Callable[[dict[str, np.ndarray]], Features],
+    allowed: float,
+) -> Surrogate:
+    """For a model with kinks or jumps: a patchwork that holds around the points z.
+
+    Where its patches disagree by e, in units of the noise, it may invent or lose information of up
+    to log(1 + e²/8), and a tenth of e more where their errors follow the model's own slope.
+    Where e sets a mass p of the belief apart from the rest, that is worth -p log p.
+    """
+    closing, history = patching.Closing(emulator), []
+    while True:
+        # Between the points, since a patchwork is flawless at those that were run.
+        near = z + 0.05 * z.std(axis=0) * emulator.rng.standard_normal(z.shape)
+        near = near[emulator.prior.log_density(near) > -np.inf]
+        patchwork = patching.patchwork_of(emulator, [near])
+        history.append(patchwork)
+        squares = sum(patchwork.disagreement(n, near, std) for n, std in emulator.scales.items())
+        apart = -np.expm1(-((squares / 16) ** 2))
+        doubt = 0.1 * np.minimum(np.sqrt(squares), 1) + np.log1p(squares / 8)
+        doubt -= apart * np.log(apart.mean() + 1e-300)
+        if doubt.mean() <= allowed or closing.is_spent(doubt.mean() / allowed):
+            break
+        closing.run(near, patchwork.likeliest(near), doubt)
+
+    def source(of: Patchwork) -> Source:
+        return lambda points, wanted: features.joined(
+            lambda name: features.of_field(name, of.blended(name, points)), wanted
+        )
+
+    features = features_of({name: patchwork.blended(name, z[:512]) for name in emulator.scales})
+    fault = (
+        f"After {len(emulator.z):,} runs, a jump, a kink or noise in the model's output leaves "
+        f"{doubt.mean():.2g} nats in doubt. Raise the tolerance to twice that."
+    )
+    newest, older = source(patchwork), source(history[-4:][0])
+    error = np.array([doubt.mean()])
+    return Surrogate(features, newest, older, error, 0.0, fault * bool(error > allowed))
 
 
 def _on_the_edge(emulator: Emulator, z: np.ndarray) -> np.ndarray:

@@ -1,21 +1,27 @@
-"""Sobol' indices through the checked polynomial surrogate, with its effect in their errors."""
+"""Sobol' indices through a checked surrogate, with its effect in their errors."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Generator, Iterator
 from dataclasses import replace
 from typing import Any, cast
 
 import numpy as np
 
+from femphys.core.chunks import chunks
 from femphys.core.errors import Untrustworthy
 from femphys.core.estimate import Estimate
 from femphys.runs import Runs
+from femphys.runs.outcomes import Fields
 from femphys.sensitivity.indices import flatten
 from femphys.sensitivity.layout import Layout, Rows
 from femphys.sensitivity.sums import ROUND_OFF, IndexTable, Sums, is_cancellation, refine
+from femphys.surrogates import patching
 from femphys.surrogates.emulator import Emulator
+from femphys.surrogates.emulator_design import widened_prior
 
 _MOST_ROWS = 2**22
+_PATCHES_ALIGNED = 0.25  # their errors are local, and change sign from run to run
+_DRAWS = 2**14  # on which a patchwork is judged
 _NOTICEABLE = 0.01  # a squared error at one point, over the output's variance
 
 
@@ -24,28 +30,85 @@ def through_surrogate(
 ) -> Iterator[IndexTable]:
     """Ever better indices, until the surrogate can be refined no further and says why."""
     emulator = Emulator(cast(Runs, _WithoutRoundOff(runs)), rng)
-    target = 0.6 * tolerance
-    seen = np.zeros(1)
+    try:
+        yield from _by_polynomial(emulator, runs, layout, tolerance)
+    except Untrustworthy:
+        if layout.prior.dimension > patching.MAX_DIMENSION or emulator.failed.any():
+            raise
+        yield from _by_patchwork(emulator, layout, tolerance)
+        raise
+
+
+def _by_polynomial(
+    emulator: Emulator, runs: Runs, layout: Layout, tolerance: float
+) -> Iterator[IndexTable]:
+    target, seen = 0.6 * tolerance, np.zeros(1)
     while True:
         try:
             errors, stop = emulator.cover_prior(target), None
             seen = _spot_check(emulator, runs)
         except Untrustworthy as error:
             errors, stop = _errors_so_far(emulator), error
-        misfit = flatten({name: np.asarray(rms)[None] for name, rms in errors.items()})[0]
-        misfit = np.maximum(misfit, seen)
-        failing = emulator.seems_to_fail(layout.prior.draw(4096, rng)).mean()
-        rows, budget = Rows(layout.prior, rng, normal=True), _MOST_ROWS * layout.runs_per_row
-        for sampled in refine(lambda z: flatten(emulator(z)), rows, Sums(layout), 256, budget):
-            table, effect = _with_misfit(sampled, misfit, failing)
-            yield table
-            if effect > 0.75 * tolerance and sampled.indices.error.max() < 2 * effect:
-                break
-        else:
-            return  # the sampling, and not the surrogate, falls short
+        misfit = np.maximum(_flat(errors), seen)
+        effect = yield from _indices(emulator, emulator, layout, misfit, tolerance)
         if stop:
             raise stop
+        if effect is None:
+            return
         target *= max(0.6 * tolerance / effect, 0.1)
+
+
+def _by_patchwork(emulator: Emulator, layout: Layout, tolerance: float) -> Iterator[IndexTable]:
+    """For a model with kinks. Indices are found once they could be within the tolerance."""
+
+    def blended(z: np.ndarray) -> Fields:
+        return {name: patchwork.blended(name, z) for name in emulator.outputs}
+
+    closing, spent = patching.Closing(emulator), False
+    while not spent:
+        z, weight = widened_prior(layout.prior, _DRAWS, emulator.rng)
+        patchwork, errors, relative = patching.patchwork_of(emulator, [z]), {}, {}
+        for name, values in blended(layout.prior.draw(2048, emulator.rng)).items():
+            pieces = chunks(len(z), 8 * values[0].size)
+            errors[name] = np.sqrt(
+                sum(weight[at] @ patchwork.variance(name, z[at]) for at in pieces)
+            )
+            std = values.std(axis=0).ravel()
+            relative[name] = np.minimum(errors[name] / np.where(std > 0, std, np.inf), 1)
+        worst = _flat(relative).max()
+        excess = (_PATCHES_ALIGNED * worst + worst**2) / (0.7 * tolerance)
+        if (spent := closing.is_spent(excess)) or excess <= 1:
+            misfit = _flat(errors)
+            yield from _indices(emulator, blended, layout, misfit, tolerance, _PATCHES_ALIGNED)
+        if not spent:  # the outputs that are furthest off count most
+            scales = {
+                n: np.where(r > 0, errors[n] / (r**2 + 1e-300), np.inf) for n, r in relative.items()
+            }
+            doubt = weight * sum(patchwork.disagreement(n, z, scales[n]) for n in scales)
+            closing.run(z, patchwork.likeliest(z), doubt)
+
+
+def _indices(
+    emulator: Emulator,
+    surrogate: Callable[[np.ndarray], Fields],
+    layout: Layout,
+    misfit: np.ndarray,
+    tolerance: float,
+    aligned: float = 1.0,
+) -> Generator[IndexTable, None, float | None]:
+    """From ever more samples. Returns the surrogate's effect, if that is what falls short."""
+    failing = emulator.seems_to_fail(layout.prior.draw(4096, emulator.rng)).mean()
+    rows, budget = Rows(layout.prior, emulator.rng, normal=True), _MOST_ROWS * layout.runs_per_row
+    for sampled in refine(lambda z: flatten(surrogate(z)), rows, Sums(layout), 256, budget):
+        table, effect = _with_misfit(sampled, misfit, failing, aligned)
+        yield table
+        if effect > 0.75 * tolerance and sampled.indices.error.max() < 2 * effect:
+            return effect
+    return None
+
+
+def _flat(errors: Fields) -> np.ndarray:
+    return flatten({name: np.asarray(rms)[None] for name, rms in errors.items()})[0]
 
 
 class _WithoutRoundOff:
@@ -107,15 +170,17 @@ def _errors_so_far(emulator: Emulator) -> dict[str, np.ndarray]:
     return {name: 2 * rms for name, rms in errors.items()}
 
 
-def _with_misfit(table: IndexTable, misfit: np.ndarray, failing: float) -> tuple[IndexTable, float]:
+def _with_misfit(
+    table: IndexTable, misfit: np.ndarray, failing: float, aligned: float
+) -> tuple[IndexTable, float]:
     """The table with the surrogate's effect in its errors, and the largest such effect.
 
     An index is cos²θ, with θ the angle between the centred output and a space of functions. A
     relative RMS misfit of ε turns the output by about ε at most, which changes the index by no
-    more than ε |sin 2θ| + ε².
+    more than ε |sin 2θ| + ε². Only the `aligned` share of a misfit counts in the first term.
     """
     std = np.where(table.constant, np.inf, np.sqrt(np.abs(table.variance)))
     relative, share = np.minimum(misfit / std, 1), np.clip(table.indices.value, 0, 1)
-    effect = 2 * relative * np.sqrt(share * (1 - share)) + relative**2 + 10 * failing
+    effect = 2 * aligned * relative * np.sqrt(share * (1 - share)) + relative**2 + 10 * failing
     indices = Estimate(table.indices.value, table.indices.error + effect)
     return replace(table, indices=indices), float(effect.max())

@@ -75,6 +75,18 @@ def test_narrow_posteriors_of_uneven_width_between_bounds():
         assert abs(found.value - value) <= 1.5 * found.error <= 0.015
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(("std", "tolerance"), [(1, 0.02), (0.1, 0.02), (0.1, 0.15)])
+def test_errors_hold_over_seeds(std, tolerance):
+    held = []
+    for seed in range(10):
+        ranking = search(std=std, size=2, criterion="sum", tolerance=tolerance, seed=seed)
+        for name, about in {"joint": None, "about a": [0], "about b": [1]}.items():
+            exact = [gaussian_gain(matrix(design) / std, about) for design in ranking.designs]
+            held.append(np.abs(ranking.scores[name].value - exact) <= ranking.scores[name].error)
+    assert np.mean(held) >= 0.95
+
+
 def test_equal_sensors_are_tied():
     ranking = search(criterion="a")
     assert sorted(ranking.tied) == [("y[0]",), ("y[4]",)]
