@@ -149,7 +149,7 @@ class Nested:
     def _sizing(self) -> Sizing:
         return Sizing.of(self.term.trials, self.term.axes, self.guess, self.effort)
 
-    @functools.cached_property
+    @property
     def runs(self) -> float:
         term = self.term
         return self._sizing.runs(term.trials, term.axes, self.guess, term.count) / term.count
