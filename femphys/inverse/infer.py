@@ -21,11 +21,12 @@ from femphys.inverse.likelihood import Likelihood
 from femphys.inverse.methods import Recipe, recipe_for
 from femphys.inverse.posterior import Posterior, Predictions, Subset, as_subset
 from femphys.inverse.problem import Problem
-from femphys.inverse.review.checks import ModelCheckWarning
+from femphys.inverse.review.checks import ModelCheckWarning, misfits
 from femphys.inverse.solve import PREDICTIONS, Solution, solve
 from femphys.runs import RunOptions, Runs
 
 MAX_SUBSETS = 256
+_ENOUGH_TO_TELL = 3  # observations, whose misfits are not all tiny by chance
 _ALL_SUBSETS, _EACH_LEFT_OUT = 4, 8  # fields, up to which these are computed unasked
 _SAMPLER_RUNS, _FINEST_SAMPLED = 100_000, 0.01  # what a sampler needs, and what it can reach
 
@@ -191,6 +192,13 @@ def _notes(posterior: Posterior) -> list[str]:
             f"The model fails on {removed.value:.2%} of the prior. Those parameters count as "
             "impossible, and the rest of the prior is scaled up to make up for them."
         )
+    for name in posterior.fields:
+        e = misfits(posterior, name)
+        if e.size and e.shape[1] >= _ENOUGH_TO_TELL and (size := np.sqrt(np.mean(e**2))) < 0.05:
+            notes.append(
+                f"The model meets {name} to {size:.1g} times its noise, wherever the posterior "
+                "lies. Is that noise far too large, or in another unit?"
+            )
     first, *others = posterior.fields
     if others and np.isnan(posterior.riig(first, others[0]).value):
         notes.append(f"RIIG is undefined, since {first} alone gives no information to speak of.")

@@ -20,6 +20,7 @@ from femphys.inverse.methods import Recipe
 from femphys.inverse.problem import Problem
 from femphys.runs import Runs
 from femphys.surrogates.emulator import Emulator
+from femphys.surrogates.patching import MAX_DIMENSION
 
 PREDICTIONS = 200  # draws of each posterior at which the fields are kept
 _SLIGHT = 1.0  # nats by which noise may put a polynomial off, for true runs to average it out
@@ -80,7 +81,7 @@ def solve(
     if not all(len(fit.z) for fit in fits):
         return solution(fits, [emulated] * len(fits), "a surrogate")
     noisy = emulator.misses_evenly and errors_of(fits).max() < _SLIGHT and not likelihood.cuts_prior
-    if runs.prior.dimension <= patched.MAX_DIMENSION and not noisy:
+    if runs.prior.dimension <= MAX_DIMENSION and not noisy:
         route, mend, method = "a patchwork of local surrogates", patched.mend, recipe.on_patches
     else:
         route, mend, method = "a surrogate, corrected by true runs", reweighting.mend, recipe.method
@@ -162,10 +163,13 @@ def _fault(fits: list[Fit], goal: Goal, watched: WatchedRuns) -> str | None:
             f"{watched.region(worst)}. Mend the model there or narrow the prior. If those "
             f'parameters are impossible, say failures="impossible".{reason}'
         )
-    remedy = "max_runs or the tolerance" if 2 * runs.used > runs.max_runs else "the tolerance"
+    error = worst.gain.error
+    enough = 1.5 * error * goal.tolerance / goal.required
+    remedy = f"the tolerance to about {enough:.1g}" if enough < 1 else "the tolerance"
+    remedy += ", or max_runs" * (2 * runs.used > runs.max_runs)
     return (
         f"After {runs.used:,} runs (max_runs = {runs.max_runs:,}) an information gain is still "
-        f"uncertain by {worst.gain.error:.2g} nats, and the tolerance is {goal.tolerance:g}. Raise "
-        f"{remedy}. A jump in the model's output makes this hard, and so does noise, such as "
-        "from loose solver tolerances or too few printed digits."
+        f"uncertain by {error:.2g} nats, and the tolerance is {goal.tolerance:g}. Raise {remedy}. "
+        "A jump in the model's output makes this hard, and so does noise, such as from loose "
+        "solver tolerances or too few printed digits."
     )

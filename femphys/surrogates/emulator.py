@@ -45,6 +45,7 @@ class Emulator:
             if name not in self.outputs:
                 raise unknown_name("model field", name, self.outputs)
             self.scales[name] = output_scales(name, self.outputs[name], (scales or {}).get(name))
+        self.given_scales = self.scales if scales else {}
         self._latest, self._failures = len(self.z), self._failures_in(self.outputs)
         while np.count_nonzero(~self.failed) < dimension + 3:
             if len(self.z) > 8 * count:
@@ -90,7 +91,7 @@ class Emulator:
 
     @property
     def misses_evenly(self) -> bool:
-        """Whether the worst fit misses all runs alike, as it does if the model's output is noisy."""
+        """Whether the worst fit misses all runs alike, as it does those of a noisy model."""
         sizes = (fit.sizes(fit.surprises[fit.worked]) for fit in self.fits.values())
         low, high = max((np.quantile(size, [0.25, 0.9]) for size in sizes), key=lambda q: q[1])
         return bool(high < _EVEN * low)

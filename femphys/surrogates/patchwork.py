@@ -10,6 +10,7 @@ from collections.abc import Mapping
 import numpy as np
 from scipy import spatial
 
+from femphys.core.chunks import in_chunks
 from femphys.runs.outcomes import Fields
 from femphys.surrogates.emulator_field import failed_runs
 
@@ -39,18 +40,41 @@ class Patchwork:
         """
         return self._cells(z @ self._metric)
 
+    def likeliest(self, z: np.ndarray) -> np.ndarray:
+        runs, chance = self.around(z)
+        return runs[np.arange(len(z)), chance.argmax(axis=1)]
+
     def by_patch(self, z: np.ndarray, run: np.ndarray) -> Fields:
         """The fields at each point by the patch of that point's run. NaN if the run failed."""
-        terms = _terms(z @ self._metric - self._runs[run])
-        return {
-            name: np.einsum("nt,nt...->n...", terms, patches[run])
-            for name, patches in self._patches.items()
-        }
+        return {name: self._field(name, z, run) for name in self._patches}
 
     def __call__(self, z: np.ndarray) -> Fields:
         """By the likeliest patch."""
+        return self.by_patch(z, self.likeliest(z))
+
+    def blended(self, name: str, z: np.ndarray) -> np.ndarray:
+        """A field by the average of the patches, which is continuous."""
         runs, chance = self.around(z)
-        return self.by_patch(z, runs[np.arange(len(z)), chance.argmax(axis=1)])
+        values = [self._field(name, z, run) for run in runs.T]
+        return np.einsum("nk,kn...->n...", chance, values)
+
+    def variance(self, name: str, z: np.ndarray) -> np.ndarray:
+        """Of the patches around that average, with a column for each output."""
+        runs, chance = self.around(z)
+        values = np.stack([self._field(name, z, run).reshape(len(z), -1) for run in runs.T])
+        values -= np.einsum("nk,knm->nm", chance, values)
+        return np.einsum("nk,knm->nm", chance, values**2)
+
+    def disagreement(self, name: str, z: np.ndarray, scales: np.ndarray) -> np.ndarray:
+        """At each point, the sum of those variances in units of the outputs' scales."""
+        squares = np.ravel(scales) ** 2
+        return in_chunks(
+            lambda some: np.nansum(self.variance(name, some) / squares, axis=1), z, 8 * len(squares)
+        )
+
+    def _field(self, name: str, z: np.ndarray, run: np.ndarray) -> np.ndarray:
+        terms = _terms(z @ self._metric - self._runs[run])
+        return np.einsum("nt,nt...->n...", terms, self._patches[name][run])
 
 
 class _Cells:
@@ -92,26 +116,50 @@ def _patches(runs: np.ndarray, outputs: np.ndarray, scales: np.ndarray) -> np.nd
     """For each run, the coefficients of `_terms` for each output."""
     worked = ~failed_runs(outputs, scales)
     at, y = runs[worked], outputs[worked].reshape(np.count_nonzero(worked), -1)
-    dimension, size = at.shape[1], _terms(at[:1]).shape[1] - 1
-    distance, near = spatial.KDTree(at).query(at, k=range(2, min(3 * size + 6, len(at)) + 1))
-    distance = distance[..., None] + 1e-300
-    radius = np.median(distance, axis=1, keepdims=True)
-    offsets = at[near] - at[:, None]
-
     sketch = np.nan_to_num(y / scales.ravel())
     if sketch.shape[1] > _SKETCH:
         sketch = sketch @ np.random.default_rng(0).standard_normal((sketch.shape[1], _SKETCH))
+    coefficients = _fitted(at, y, _stencils(at, sketch))
+    patches = np.full((len(runs), *coefficients.shape[1:]), np.nan)
+    patches[worked] = coefficients
+    return patches.reshape(*patches.shape[:2], *outputs.shape[1:])
+
+
+def _fitted(at: np.ndarray, y: np.ndarray, stencils: np.ndarray) -> np.ndarray:
+    """Quadratics through each run, and as near to the runs of its stencil as can be."""
+    offsets = at[stencils] - at[:, None]
+    distance = np.linalg.norm(offsets, axis=2, keepdims=True) + 1e-300
+    radius = np.median(distance, axis=1, keepdims=True)
     # Over the distance, so that each neighbour states a slope, and near ones count most.
     terms = _terms(offsets / radius)[..., 1:] * radius / distance
-    agree = _agreeing(terms[..., :dimension], (sketch[near] - sketch[:, None]) / distance, size + 3)
+    stiffness = np.where(np.arange(terms.shape[2]) < at.shape[1], 1e-10, 1e-5)
+    mixing = _solver(terms, terms, stiffness) / distance.mT
+    mixing /= (_terms(radius.repeat(at.shape[1], axis=2))[..., 1:] / radius).mT
+    slopes = sum(
+        mixing[:, :, k, None] * (y[near] - y)[:, None] for k, near in enumerate(stencils.T)
+    )
+    return np.concatenate([y[:, None], slopes], axis=1)
 
-    stiffness = np.where(np.arange(size) < dimension, 1e-10, 1e-5)
-    mixing = _solver(terms, agree, stiffness) / distance.transpose(0, 2, 1)
-    mixing /= (_terms(np.repeat(radius, dimension, axis=2))[..., 1:] / radius).transpose(0, 2, 1)
-    patches = np.full((len(runs), size + 1, y.shape[1]), np.nan)
-    slopes = sum(mixing[:, :, k, None] * (y[near[:, k]] - y)[:, None] for k in range(near.shape[1]))
-    patches[worked] = np.concatenate([y[:, None], slopes], axis=1)
-    return patches.reshape(len(runs), size + 1, *outputs.shape[1:])
+
+def _stencils(at: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """For each run, a few near runs on its own side of any border."""
+    size, own = _terms(at[:1]).shape[1] + 2, np.arange(len(at))
+    distance, near = spatial.KDTree(at).query(at, k=range(2, min(3 * size, len(at)) + 1))
+    offsets, distance = at[near] - at[:, None], distance[..., None] + 1e-300
+    agree = _agreeing(offsets / distance, (y[near] - y[:, None]) / distance, size)
+    stencils = near[agree].reshape(len(at), -1)
+
+    # A run among too few of its side takes over the stencil of a neighbour that predicts it.
+    for _ in range(2):
+        patches = _fitted(at, y, stencils)
+        misses = _terms(at[stencils] - at[:, None]) @ patches - y[stencils]
+        flaw = np.sqrt(np.mean(np.sum(misses**2, axis=2), axis=1))
+        predicted = np.einsum("nkt,nktm->nkm", _terms(-offsets), patches[near])
+        flaws = np.linalg.norm(predicted - y[:, None], axis=2) + flaw[near]
+        guide = near[own, flaws.argmin(axis=1)]
+        borrowed = np.where(stencils[guide] == own[:, None], guide[:, None], stencils[guide])
+        stencils = np.where((flaws.min(axis=1) < flaw / 3)[:, None], borrowed, stencils)
+    return stencils
 
 
 def _agreeing(directions: np.ndarray, slopes: np.ndarray, count: int) -> np.ndarray:
@@ -123,15 +171,18 @@ def _agreeing(directions: np.ndarray, slopes: np.ndarray, count: int) -> np.ndar
     badness = np.stack([np.sum(slopes**2, axis=2), *sides])
     for _ in range(3):
         chosen = np.argsort(np.argsort(badness, axis=-1), axis=-1) < count
-        planes = _solver(directions, chosen, np.full(directions.shape[2], 1e-10)) @ slopes
+        planes = (
+            _solver(directions, directions * chosen[..., None], np.full(directions.shape[2], 1e-10))
+            @ slopes
+        )
         badness = np.sum((directions @ planes - slopes) ** 2, axis=-1)
     best = np.sum(badness * chosen, axis=-1).argmin(axis=0)
     return chosen[best, np.arange(len(best))]
 
 
-def _solver(terms: np.ndarray, chosen: np.ndarray, stiffness: np.ndarray) -> np.ndarray:
-    """The matrices that take values to the least-squares coefficients on the chosen rows."""
-    transposed = np.swapaxes(terms * chosen[..., None], -1, -2)
+def _solver(terms: np.ndarray, weighted: np.ndarray, stiffness: np.ndarray) -> np.ndarray:
+    """The matrices that take values to the least-squares coefficients. Rows may be weighted."""
+    transposed = weighted.mT
     normal = transposed @ terms
     round_off = 1e-13 * np.trace(normal, axis1=-2, axis2=-1)[..., None, None]
     return np.linalg.solve(normal + np.eye(len(stiffness)) * (stiffness + round_off), transposed)

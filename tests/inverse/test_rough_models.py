@@ -106,3 +106,21 @@ def test_rounded_output_is_averaged_out():
     exact = (np.trace(covariance) - 2 - np.linalg.slogdet(covariance)[1]) / 2
     assert abs(post.information_gain().value - exact) <= post.information_gain().error
     assert post.runs.new < 600
+
+
+def test_sobol_indices_through_a_kink():
+    """max(a, 0) has the variance 1/2 - 1/(2 pi)."""
+    prior = {"a": stats.norm(), "b": stats.norm()}
+    model = expensive(lambda a, b: {"y": 3 * max(a, 0) + b})
+    found = fp.sobol(model, prior, tolerance=0.003).first["y"]["a"]
+    variance = 9 * (0.5 - 0.5 / np.pi)
+    assert abs(found.value - variance / (variance + 1)) <= found.error <= 0.003
+
+
+def test_expected_information_through_a_jump():
+    """One reading tells the side of a, worth its entropy, and the other is linear-Gaussian."""
+    model = expensive(lambda a, b: {"y": [20.0 * (a > 0.5), 2 * b]})
+    prior = {"a": stats.norm(), "b": stats.norm()}
+    found = fp.expected_information(model, prior, {"y": 1}, tolerance=0.05).information_gain()
+    exact = stats.bernoulli(stats.norm.sf(0.5)).entropy() + np.log(5) / 2
+    assert abs(found.value - exact) <= found.error <= 0.05

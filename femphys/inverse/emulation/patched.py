@@ -14,18 +14,16 @@ from femphys.inverse.fit import Fit
 from femphys.inverse.goal import Goal, errors_of, spread_over
 from femphys.inverse.likelihood import Fields
 from femphys.inverse.problem import Method, Problem
-from femphys.surrogates.emulator import MAX_FITTED_RUNS, Emulator
-from femphys.surrogates.emulator_field import output_scales
+from femphys.surrogates.emulator import Emulator
+from femphys.surrogates.patching import Closing, patchwork_of
 from femphys.surrogates.patchwork import Patchwork
 
-MAX_DIMENSION = 3
 _ROUGH = 0.1  # nats; enough to see where the mass is
 _FINEST = 3e-4  # nats; a RIIG that asks for more keeps its error
-_BEST_RATE = 2  # no error falls faster than this power of the runs
 _DRAWS = 2**15
 # Doubts around different runs cancel like independent errors, but for a part that they have in
 # common. That is small at a clear border, and larger where patches are all slightly off.
-_IN_COMMON_AT_BORDERS, _IN_COMMON = 0.06, 0.25
+_IN_COMMON_AT_BORDERS, _IN_COMMON = 0.1, 0.5
 _BEYOND_THE_RUNS = 0.5  # the doubt where no patch can contradict another
 _PATCHWORK_SHARE = 0.7  # of the allowed error; the method has the rest
 
@@ -58,12 +56,12 @@ def _log_average(chance: np.ndarray, logs: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True)
 class _Doubts:
-    """For each run, the most doubtful point near it, and the doubt of all points near it."""
+    """Points of a posterior, the run nearest to each, and what each could add to its `error`."""
 
-    runs: np.ndarray
     z: np.ndarray
+    nearest: np.ndarray
     sizes: np.ndarray
-    in_common: float
+    error: float
     hidden: float
     blurring: float  # the gain that averaging over patches loses
 
@@ -89,18 +87,10 @@ class _Doubts:
         doubt = weight * np.maximum(doubt, failing)
 
         nearest = runs[np.arange(len(z)), chance.argmax(axis=1)]
-        order = np.argsort(-doubt)
-        near, worst = np.unique(nearest[order], return_index=True)
-        blurring = weight @ np.sum(chance * ratio * (logs - average[:, None]), axis=1)
-        sizes = np.bincount(nearest, doubt)[near]
         in_common = doubt @ np.where(ratio.min(axis=1) < 0.01, _IN_COMMON_AT_BORDERS, _IN_COMMON)
-        return cls(
-            near, model_z[order[worst]], sizes, in_common, float(weight @ failing), float(blurring)
-        )
-
-    @property
-    def error(self) -> float:
-        return float(2 * np.linalg.norm(self.sizes) + self.in_common)
+        error = 2 * np.linalg.norm(np.bincount(nearest, doubt)) + in_common
+        blurring = weight @ np.sum(chance * ratio * (logs - average[:, None]), axis=1)
+        return cls(model_z, nearest, doubt, float(error), float(weight @ failing), float(blurring))
 
     def counted_in(self, fit: Fit) -> Fit:
         gain = fit.gain + Estimate(self.blurring, 0.0)
@@ -122,23 +112,23 @@ def mend(
 
     def fit_each(targets: np.ndarray, tolerances: np.ndarray) -> dict[int, _Doubts]:
         found = dict(zip(targets.tolist(), method(hedged, targets, tolerances, seed), strict=True))
-        doubts = {t: _Doubts.of(hedged, emulator, t, fit) for t, fit in found.items() if len(fit.z)}
+        doubts: dict[int, _Doubts] = {}
         for target, fit in found.items():
-            fits[target] = doubts[target].counted_in(fit) if target in doubts else fit
+            if len(fit.z):
+                own = _Doubts.of(hedged, emulator, target, fit)
+                fit = own.counted_in(fit)
+                doubts |= {target: own} if target in guides else {}
+            fits[target] = fit
         return doubts
 
-    most = len(emulator.z) + min(emulator.runs.remaining, MAX_FITTED_RUNS - len(emulator.z))
-    margin, at_best = _PATCHWORK_SHARE, []
+    closing, margin = Closing(emulator), _PATCHWORK_SHARE
     while True:
-        hedged = Hedged(exact.likelihood, _patchwork(emulator, shapes, exact.likelihood.cuts_prior))
+        patchwork = patchwork_of(emulator, shapes, with_failures=exact.likelihood.cuts_prior)
+        hedged = Hedged(exact.likelihood, patchwork)
         doubts = fit_each(guides, np.full(len(guides), max(_ROUGH, goal.tolerance)))
         allowed = np.maximum(goal.allowed(fits), min(goal.required, _FINEST))
         excess = max((own.error / allowed[target] for target, own in doubts.items()), default=0)
-        used = len(emulator.z)
-        count = min(used // 5, most - used, emulator.runs.remaining)
-        at_best.append(excess * (used / most) ** _BEST_RATE)  # once all runs are spent
-        out_of_reach = len(at_best) > 4 and min(at_best[-4:]) > 1
-        spent = count < 4 or out_of_reach or margin < 0.2 or not doubts
+        spent = closing.is_spent(excess) or margin < 0.2 or not doubts
         if spent or excess <= margin:
             doubts = fit_each(late, (1 - _PATCHWORK_SHARE) * allowed[late] * max(excess, 1))
             overshoot = errors_of(fits)[late] / allowed[late]
@@ -147,27 +137,7 @@ def mend(
             worst = late[np.argsort(-overshoot)[: min(4, int(np.sum(overshoot > 1)))]]
             margin *= 0.7 if np.isin(worst, guides).all() else 0.95
             guides = np.union1d(guides, worst)
-        shapes = [fits[target].draw(512, emulator.rng) for target in guides if target in doubts]
-        emulator.run(_most_doubtful({t: doubts[t] for t in guides if t in doubts}, allowed, count))
-
-
-def _patchwork(emulator: Emulator, draws: list[np.ndarray], with_failures: bool) -> Patchwork:
-    """With distances measured by the mean shape of these posteriors."""
-    dimension = emulator.prior.dimension
-    covariance = 1e-3 * np.eye(dimension)
-    for z in draws:
-        own = np.atleast_2d(np.cov(z[:, :dimension].T))
-        covariance += own / np.trace(own)
-    rows = ~emulator.failed | with_failures
-    outputs = {name: field[rows] for name, field in emulator.outputs.items()}
-    scales = {name: output_scales(name, outputs[name], None) for name in outputs} | emulator.scales
-    return Patchwork(emulator.z[rows], outputs, scales, covariance)
-
-
-def _most_doubtful(doubts: dict[int, _Doubts], allowed: np.ndarray, count: int) -> np.ndarray:
-    """Up to `count` points, no two of them near the same run."""
-    need = np.concatenate([own.sizes / allowed[target] for target, own in doubts.items()])
-    order = np.argsort(-need)
-    runs = np.concatenate([own.runs for own in doubts.values()])
-    order = order[np.sort(np.unique(runs[order], return_index=True)[1])][:count]
-    return np.concatenate([own.z for own in doubts.values()])[order[need[order] > need.max() / 30]]
+        steering = [(doubts[target], target) for target in guides if target in doubts]
+        shapes = [fits[target].draw(512, emulator.rng) for _, target in steering]
+        columns = ((own.z, own.nearest, own.sizes / allowed[target]) for own, target in steering)
+        closing.run(*map(np.concatenate, zip(*columns, strict=True)))

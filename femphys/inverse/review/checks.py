@@ -93,13 +93,15 @@ def check(posterior: "Posterior") -> Checks:
         "conflict": _conflicts(fields, fits),
         "prior": [_prior(fits[fields], posterior.prior)],
     }
-    return Checks(
-        tuple(
-            Check(kind, subject, float(p), bool(p * len(results) > LEVEL), finding)
-            for kind, results in found.items()
-            for subject, p, finding in results
-        )
-    )
+    checks = [
+        Check(kind, subject, float(p), bool(p * len(results) > LEVEL), finding)
+        for kind, results in found.items()
+        for subject, p, finding in results
+    ]
+    if any(check.kind == "fit" and not check.passed for check in checks):
+        # The prior may be what keeps the model from the data, so it cannot be cleared.
+        checks = [check for check in checks if check.kind != "prior" or not check.passed]
+    return Checks(tuple(checks))
 
 
 def misfits(posterior: "Posterior", name: str) -> np.ndarray:
@@ -123,7 +125,8 @@ def _fit(name: str, observed: Observed, e: np.ndarray) -> tuple[str, float, str]
     tests = [
         (
             special.chdtrc(count, squares).mean(),
-            f"The model cannot fit {name}: it misses by {size:.3g} times the noise.",
+            f"The model cannot fit {name}: it misses by {size:.3g} times the noise."
+            + " Check the units of the data and of the prior." * bool(size > 10),
         ),
         (
             np.minimum(2 * count * special.ndtr(-largest), 1).mean(),
