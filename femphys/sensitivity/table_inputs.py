@@ -1,5 +1,6 @@
 """The distribution of a surrogate's inputs, when all that is known of it is a table."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -29,7 +30,7 @@ def inputs_of(
     if prior is not None and not isinstance(prior, str):
         checked = Prior.of(prior)
         source.box.check_names([*checked.names, *checked.fixed])
-        return checked, checked.describe()
+        return checked, _with_units(checked.describe(), source.box.units)
     if prior not in (None, "uniform", "observed"):
         raise InputError(
             f"The inputs' distribution is a prior, 'uniform' or 'observed': {prior!r}."
@@ -42,7 +43,11 @@ def inputs_of(
     words = checked.describe()
     for name in checked.names if prior == "observed" else ():
         words[name] = f"as observed, from {columns[name].min():.6g} to {columns[name].max():.6g}"
-    return checked, words
+    return checked, _with_units(words, source.box.units)
+
+
+def _with_units(words: dict[str, str], units: Mapping[str, str]) -> dict[str, str]:
+    return {n: f"{text} ({units[n]})" if units.get(n) else text for n, text in words.items()}
 
 
 def _observed(x: np.ndarray) -> Any:

@@ -1,7 +1,7 @@
 """The range of a surrogate's inputs."""
 
-from collections.abc import Collection
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ class Box:
     names: tuple[str, ...]
     lower: np.ndarray
     upper: np.ndarray
+    units: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def width(self) -> np.ndarray:

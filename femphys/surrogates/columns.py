@@ -1,6 +1,6 @@
 """Named columns of numbers, from a dict of arrays, a data frame or a table's file."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -37,11 +37,18 @@ def column(table: TableLike, name: str, what: str) -> np.ndarray:
     return np.asarray(table[name])
 
 
-def matrix(table: TableLike, names: Sequence[str], what: str) -> np.ndarray:
-    """Finite numbers, with a column for each of `names`."""
+def units_in(table: TableLike, names: Sequence[str]) -> dict[str, str]:
+    """Those that a table's header states."""
+    return {n: u for n in names if isinstance(table, Table) and (u := table.unit(n))}
+
+
+def matrix(
+    table: TableLike, names: Sequence[str], what: str, units: Mapping[str, str]
+) -> np.ndarray:
+    """Finite numbers, with a column for each of `names`. A file's are converted to `units`."""
     table = opened(table, names)
     if isinstance(table, Table):
-        return table.matrix(names)
+        return table.matrix(names) * [table.factor(name, units.get(name)) for name in names]
     columns = [_numbers(column(table, name, what), name, what) for name in names]
     if len(set(map(len, columns))) > 1:
         lengths = ", ".join(f"{n} has {len(c)}" for n, c in zip(names, columns, strict=True))

@@ -36,14 +36,14 @@ class Comparison:
     choice: str
     groups: int
     folds: int
+    constraints: list[str]
 
     @property
     def best(self) -> Surrogate:
         return self.scores[self.choice].surrogate
 
     def table(self) -> Table:
-        constraints = len(self.scores[self.choice].violations)
-        violations = [f"violation {at + 1}" for at in range(constraints)]
+        violations = [f"violation: {label}" for label in self.constraints]
         rows = [
             [
                 name + " (chosen)" * (name == self.choice),
@@ -58,9 +58,9 @@ class Comparison:
             "Coverage is the share of held-out measurements in the 95% intervals. A network is "
             "chosen only if it beats every Gaussian process by more than chance."
         )
-        if constraints:
+        if violations:
             caption += (
-                " A violation is the mean by which a constraint is missed, in their order. Only a "
+                " A violation is the mean by which a constraint is missed. Only a "
                 "surrogate that meets them all can be chosen."
             )
         return Table(["surrogate", "held-out RMSE", "coverage", *violations], rows, caption)
@@ -109,7 +109,8 @@ def compare_surrogates(
             losses[recipe] = np.bincount(labels, _ranked_probability_scores(errors, std))
     if not losses:
         raise Untrustworthy(experiments.missed(surrogate))
-    return Comparison(scores, _choice(losses).name, len(set(labels)), len(set(fold)))
+    laws = [check.constraint.label for check in experiments.checks]
+    return Comparison(scores, _choice(losses).name, len(set(labels)), len(set(fold)), laws)
 
 
 def _choice(losses: dict[Recipe, np.ndarray]) -> Recipe:

@@ -38,6 +38,10 @@ class Constraint:
         """The bounds on the output that hold everywhere, and not only at the check points."""
         return -np.inf, np.inf
 
+    @property
+    def label(self) -> str:
+        return getattr(self.function, "__name__", "function").strip("_<>")
+
     def sides(self) -> list[Callable[..., np.ndarray]]:
         """Functions that must all be at most 0, and that are linear if the law is."""
         opposite = [lambda *outputs, **inputs: -self.function(*outputs, **inputs)]
@@ -49,7 +53,7 @@ class Constraint:
             count = min(_POINTS_PER_INPUT * len(box.names), _MOST_POINTS)
             return box.spread(count, overhang=0.08)[None]  # surrogates stray most at the faces
         tables = self.at if isinstance(self.at, list | tuple) else [self.at]
-        points = [matrix(table, box.names, "check points") for table in tables]
+        points = [matrix(table, box.names, "check points", box.units) for table in tables]
         if len(set(map(len, points))) != 1:
             raise InputError("A constraint's tables of check points must be of one length.")
         return np.array(points)
@@ -80,6 +84,10 @@ class _Bounds(Constraint):
     upper: float = np.inf
 
     @property
+    def label(self) -> str:
+        return f"{self.lower:g} to {self.upper:g}"
+
+    @property
     def range(self) -> tuple[float, float]:
         return (self.lower, self.upper) if self.at is None else super().range
 
@@ -93,6 +101,10 @@ class _Step(Constraint):
     """Compares the ends of a step around each check point: in turn 10% and 2% of an input."""
 
     along: str = ""
+
+    @property
+    def label(self) -> str:
+        return f"monotone in {self.along}"
 
     def points(self, box: Box) -> np.ndarray:
         if self.along not in box.names:

@@ -13,7 +13,7 @@ from femphys.core.model import Model
 from femphys.core.prior import Prior, PriorLike
 from femphys.runs import RunOptions, Runs
 from femphys.surrogates.box import Box
-from femphys.surrogates.columns import TableLike, matrix, opened
+from femphys.surrogates.columns import TableLike, matrix, opened, units_in
 from femphys.surrogates.constraints import Constraint, checks_of
 from femphys.surrogates.network import Network
 from femphys.surrogates.process import FittedProcess, GaussianProcess
@@ -48,6 +48,8 @@ class Experiments:
     constraints: laws that the output obeys.
     simulator: a table of runs with the same columns, or a model. A model is run at
         `simulator_runs` points over the inputs' range, and takes the prior's fixed numbers too.
+    units: of the inputs and the output, to which tables are converted if their headers state
+        others. By default they are those of the measurements.
     """
 
     def __init__(
@@ -59,6 +61,7 @@ class Experiments:
         constraints: Sequence[Constraint] = (),
         simulator: Model | Runs | TableLike = None,
         simulator_runs: int = 256,
+        units: Mapping[str, str] | None = None,
         **options: Unpack[RunOptions],
     ) -> None:
         prior = Prior.of(inputs) if isinstance(inputs, Mapping) else None
@@ -66,7 +69,8 @@ class Experiments:
         if output in names or len(names) > MOST_INPUTS:
             raise InputError(f"Give up to {MOST_INPUTS} inputs, without the output {output!r}.")
         self.output, self.data = output, opened(data, [*names, output])
-        measured = matrix(self.data, [*names, output], "measurements")
+        self.units = units_in(self.data, [*names, output]) | dict(units or {})
+        measured = matrix(self.data, [*names, output], "measurements", self.units)
         self.x, self.y = measured[:, :-1], measured[:, -1]
         if len(self.y) < FEWEST_ROWS:
             raise InputError(f"A surrogate needs {FEWEST_ROWS} measurements, not {len(self.y)}.")
@@ -78,7 +82,7 @@ class Experiments:
         self.notes: tuple[str, ...] = ()
         self.simulated: np.ndarray | None = None
         if simulator is not None and not callable(simulator):
-            self.simulated = matrix(simulator, [*names, output], "simulator's runs")
+            self.simulated = matrix(simulator, [*names, output], "simulator's runs", self.units)
         self.box = self._range(names, prior)
         self.checks = checks_of(constraints, self.box, self.y)
         if callable(simulator):
@@ -98,7 +102,7 @@ class Experiments:
             _check_overlap(names, self.x, known[-1])
         elif prior:
             known.append(prior.from_normal(prior.draw(1000, np.random.default_rng(0))))
-        return Box(names, np.vstack(known).min(axis=0), np.vstack(known).max(axis=0))
+        return Box(names, np.vstack(known).min(axis=0), np.vstack(known).max(axis=0), self.units)
 
     def _simulate(
         self, model: Model | Runs, prior: Prior | None, count: int, options: RunOptions

@@ -32,6 +32,7 @@ def save_surrogate(surrogate: Surrogate, path: Path) -> None:
         "inputs": surrogate.inputs,
         "notes": surrogate.notes,
         "stretch": surrogate.stretch,
+        "units": dict(surrogate.box.units),
         "parts": [n for part in surrogate.parts for n in _KINDS if isinstance(part, _KINDS[n])],
         "prior": surrogate.prior and {n: _plain(surrogate.prior.get(n)) for n in surrogate.inputs},
     }
@@ -79,7 +80,7 @@ def _assembled(header: dict[str, Any], arrays: dict[str, np.ndarray]) -> Surroga
     return Surrogate(
         header["description"],
         header["output"],
-        Box(tuple(header["inputs"]), arrays["lower"], arrays["upper"]),
+        Box(tuple(header["inputs"]), arrays["lower"], arrays["upper"], header.get("units", {})),
         tuple(piece(at, _KINDS[name]) for at, name in enumerate(header["parts"])),
         arrays["points"],
         header["prior"] and {name: _frozen(entry) for name, entry in header["prior"].items()},

@@ -144,3 +144,16 @@ def test_a_laboratorys_table_with_units_and_a_failed_experiment(tmp_path):
     report = (tmp_path / "out" / "report.html").read_text()
     assert "Time (s) matters most" in report
     assert "1 of 15 experiments" in report
+
+
+def test_columns_are_converted_to_the_parameters_units(tmp_path):
+    """y = a + 2 b with a in hours. Over 30 minutes, a explains 0.25 / 4.25 of the variance."""
+    a, b = np.random.default_rng(0).random((2, 14))
+    table = np.c_[a, b, a + 2 * b]
+    np.savetxt(tmp_path / "data.csv", table, delimiter=",", header="a (h),b,y", comments="")
+    text = PARAMETERS.replace("upper = 1 }", 'upper = 30, unit = "min" }', 1)
+    text += '[surrogate]\ndata = "data.csv"\noutput = "y"\ncompare = false\n'
+    found = summary_of(tmp_path, text)["surrogate"]
+    assert found["first"]["a"]["mean"] == pytest.approx(0.25 / 4.25, abs=0.005)
+    assert found["distribution"]["a"].endswith("(min)")
+    assert "cannot be converted" in run(tmp_path, text.replace('"min"', '"kg"')).output

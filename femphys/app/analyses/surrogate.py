@@ -156,6 +156,7 @@ class SurrogateAnalysis(Analysis):
             constraints=constraints,
             simulator=study.file(self.runs) if self.runs else simulator,
             simulator_runs=self.simulator_runs,
+            units=study.units,
         )
 
 

@@ -96,6 +96,10 @@ def named_candidates(
     labels: Mapping[str, Sequence[str]],
 ) -> dict[str, Candidate]:
     """From any of the forms that a search takes. `labels` may name the rows of a field."""
+    for field in labels.keys() - shapes.keys():
+        raise unknown_name("field in the model's `labels`", field, shapes)
+    for field in always:
+        _known(field, fields)
     if given is None:
         given = [name for name in fields if name not in always]
     if isinstance(given, str):
@@ -105,8 +109,8 @@ def named_candidates(
                 f"{given!r} has shape {shape}, and so no axis {axis!r} to choose along."
             )
         names = [f"{given}[{':, ' * axis}{row}]" for row in range(shape[axis])]
-        if axis == 0 and len(set(labels.get(given, ()))) == len(names):
-            names = list(labels[given])
+        if axis == 0 and given in labels:
+            names = _checked_labels(given, labels[given], len(names)) or names
         given = {name: (given, (*[slice(None)] * axis, row)) for row, name in enumerate(names)}
     elif not isinstance(given, Mapping):
         given = {str(name): name for name in given}
@@ -123,7 +127,14 @@ def named_candidates(
     return found
 
 
+def _checked_labels(field: str, labels: Sequence[str], rows: int) -> list[str] | None:
+    """None if some repeat, as when a load is applied twice."""
+    if len(labels) != rows:
+        raise InputError(f"The model has {len(labels)} `labels` for the {rows} rows of {field!r}.")
+    return list(labels) if len(set(labels)) == rows else None
+
+
 def _known(name: str, fields: Mapping[str, Candidate]) -> Candidate:
     if name not in fields:
-        raise unknown_name("field with a noise", name, fields)
+        raise InputError(f"{name!r} has no entry in `noise`, which has {', '.join(fields)}.")
     return fields[name]

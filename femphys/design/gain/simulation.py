@@ -123,7 +123,7 @@ class Simulation:
 
     @property
     def route(self) -> str:
-        return "a checked polynomial surrogate" if self.surrogate else "the model itself"
+        return "a checked surrogate" if self.surrogate else "the model itself"
 
     def notes(self) -> list[str]:
         if not (self._impossible and self.failed_mass):

@@ -77,8 +77,6 @@ def search_designs(
         quantities = _quantities(criterion, chosen, names, tau)
         criterion = criterion if criterion in CRITERIA else f"about {criterion}"
         always = tuple(dict.fromkeys([always] if isinstance(always, str) else always))
-        for name in set(always) - set(plan.fields):
-            raise unknown_name("field with a noise", name, plan.fields)
         labels = getattr(runs.model, "labels", {})
         offered = named_candidates(candidates, axis, plan.fields, always, plan.shapes, labels)
         choices = Choices(list(offered), size, costs, budget)
