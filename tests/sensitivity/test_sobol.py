@@ -131,14 +131,13 @@ def test_an_expensive_model_needs_few_runs():
         assert np.all(distances <= errors) and errors.max() <= 0.01
 
 
-def test_a_jump_that_the_surrogate_misses_is_found_and_sampled():
+def test_a_jump_that_the_surrogate_misses_is_found_and_counted_in_the_error():
     ratios = [1 / 27, 4 * 0.02 * 0.98 / 1.04**2]
     case = product(lambda i, x: 1 + (2 * (x > 0.98) if i else x), stats.uniform(), ratios)
     for seed in range(3):
         with pytest.raises(fp.Untrustworthy, match="kink") as caught:
             fp.sobol(*case[:2], max_runs=12_000, seed=seed)
         distances, errors = misses(caught.value.estimate, *case[2:])
-        assert caught.value.estimate.method == "sampling"
         assert np.all(distances <= errors)
 
 

@@ -109,7 +109,7 @@ def named_candidates(
                 f"{given!r} has shape {shape}, and so no axis {axis!r} to choose along."
             )
         names = [f"{given}[{':, ' * axis}{row}]" for row in range(shape[axis])]
-        if axis == 0 and given in labels:
+        if axis == 0 and len(labels.get(given, ())):
             names = _checked_labels(given, labels[given], len(names)) or names
         given = {name: (given, (*[slice(None)] * axis, row)) for row, name in enumerate(names)}
     elif not isinstance(given, Mapping):
