@@ -11,8 +11,8 @@ import numpy as np
 from femphys.app import report
 from femphys.app.output import as_csv
 from femphys.core.tables import read_text
-from femphys.fem.mesh_data import SHAPES, first_equal_rows
-from femphys.fem.paraview import Snapshot, file_of
+from femphys.fem.meshes.data import SHAPES, first_equal_rows
+from femphys.fem.output.paraview import Snapshot, file_of
 from femphys.models import Case
 from femphys.models.case.simulate import BODY, Outcome
 from femphys.plots.blocks import Block, Listing, Picture, Table, Text

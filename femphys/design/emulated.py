@@ -11,10 +11,10 @@ from femphys.design.experiment import Source
 from femphys.design.experiment.candidates import Candidate
 from femphys.design.experiment.features import Features
 from femphys.runs import Runs
-from femphys.surrogates import patching
-from femphys.surrogates.emulator import Emulator, Progress
-from femphys.surrogates.emulator_field import FieldFit
-from femphys.surrogates.patchwork import Patchwork
+from femphys.surrogates.emulation import patching
+from femphys.surrogates.emulation.emulator import Emulator, Progress
+from femphys.surrogates.emulation.field import FieldFit
+from femphys.surrogates.emulation.patchwork import Patchwork
 from femphys.surrogates.pod import POD
 
 #: From the features' map and an older and a newer source, the error of each quantity.

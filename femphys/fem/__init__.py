@@ -16,14 +16,14 @@ _load, __dir__, __all__ = lazy_names(
     __name__,
     {
         "coupling": ["Coupling", "analyse"],
-        "distribution": ["read_domain"],
-        "domain": ["Domain", "box"],
+        "meshes.distribution": ["read_domain"],
+        "meshes.domain": ["Domain", "box"],
         "model": ["FiniteElementModel"],
         "problem": ["Problem"],
-        "sensors": ["AtPoints", "Integral", "Picked", "Values"],
+        "output.sensors": ["AtPoints", "Integral", "Picked", "Values"],
         "settings": ["Settings"],
         "simulation": ["Simulation"],
-        "sums": ["OverRegions", "Reaction"],
+        "output.sums": ["OverRegions", "Reaction"],
         "terms": ["Linear", "Source"],
     },
 )

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 
 from femphys.core.errors import InputError
-from femphys.fem.points import Located
+from femphys.fem.meshes.points import Located
 
 _defining = ContextVar("defining", default=False)
 

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     import numpy as np
 
     from femphys.fem.coupling import Coupling
-    from femphys.fem.domain import Domain
+    from femphys.fem.meshes.domain import Domain
     from femphys.fem.simulation import Simulation
 
 _KEPT = 4  # built models for each group of ranks; the one unused for longest goes first

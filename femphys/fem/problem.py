@@ -11,10 +11,10 @@ from numpy.typing import ArrayLike
 
 from femphys.core.errors import InputError
 from femphys.fem.assembly import Assembler
-from femphys.fem.domain import Domain, Name, Predicate
 from femphys.fem.fields import Derived, Field, Parameter, Unknowns, symbols_in, unroll
 from femphys.fem.jit import compile_form
-from femphys.fem.sensors import Requirement, Sensor
+from femphys.fem.meshes.domain import Domain, Name, Predicate
+from femphys.fem.output.sensors import Requirement, Sensor
 from femphys.fem.settings import Settings
 from femphys.fem.terms import Computed, Linear, Prescribed, Source
 from femphys.runs.ranks import guard_ranks

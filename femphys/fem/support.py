@@ -7,9 +7,9 @@ import numpy as np
 from scipy import sparse
 
 from femphys.core.errors import InputError
-from femphys.fem.distribution import facet_nodes
 from femphys.fem.fields import Field
-from femphys.fem.mesh_data import place
+from femphys.fem.meshes.data import place
+from femphys.fem.meshes.distribution import facet_nodes
 from femphys.fem.problem import Problem
 from femphys.fem.terms import Linear
 

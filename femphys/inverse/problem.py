@@ -11,7 +11,7 @@ from femphys.core.chunks import chunks
 from femphys.core.prior import Prior
 from femphys.inverse.fit import Fit
 from femphys.inverse.likelihood import Fields, Likelihood
-from femphys.surrogates.emulator import Emulator
+from femphys.surrogates.emulation.emulator import Emulator
 
 _NUMBERS_PER_BATCH = 100_000  # small enough to stay in the processor's cache
 

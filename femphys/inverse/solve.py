@@ -19,8 +19,8 @@ from femphys.inverse.likelihood import Likelihood
 from femphys.inverse.methods import Recipe
 from femphys.inverse.problem import Problem
 from femphys.runs import Runs
-from femphys.surrogates.emulator import Emulator
-from femphys.surrogates.patching import MAX_DIMENSION
+from femphys.surrogates.emulation.emulator import Emulator
+from femphys.surrogates.emulation.patching import MAX_DIMENSION
 
 PREDICTIONS = 200  # draws of each posterior at which the fields are kept
 _SLIGHT = 1.0  # nats by which noise may put a polynomial off, for true runs to average it out

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from femphys.fem.distribution import on_root
-from femphys.fem.domain import Domain
 from femphys.fem.fields import symbols_in
+from femphys.fem.meshes.distribution import on_root
+from femphys.fem.meshes.domain import Domain
+from femphys.fem.meshes.transfer import NearestCells, by_cell, middles
 from femphys.fem.problem import Problem
-from femphys.fem.transfer import NearestCells, by_cell, middles
 from femphys.physics.impedance import Electrodes, aerated_conductivity
 from femphys.physics.solid import Scalar
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from scipy import sparse
 
-from femphys.fem.territories import territories
+from femphys.fem.meshes.territories import territories
 
 if TYPE_CHECKING:
     from femphys.fem.fields import Field

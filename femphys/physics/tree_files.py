@@ -8,7 +8,7 @@ import numpy as np
 
 from femphys.core.errors import InputError
 from femphys.core.tables import read_table
-from femphys.fem.mesh_files import reading
+from femphys.fem.meshes.files import reading
 
 Arrays = tuple[np.ndarray, np.ndarray, np.ndarray | None, int]
 _SIZES = {"diameter": 1, "diameters": 1, "radius": 2, "radii": 2}

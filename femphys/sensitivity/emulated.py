@@ -15,9 +15,9 @@ from femphys.runs.outcomes import Fields
 from femphys.sensitivity.indices import flatten
 from femphys.sensitivity.layout import Layout, Rows
 from femphys.sensitivity.sums import ROUND_OFF, IndexTable, Sums, is_cancellation, refine
-from femphys.surrogates import patching
-from femphys.surrogates.emulator import Emulator
-from femphys.surrogates.emulator_design import widened_prior
+from femphys.surrogates.emulation import patching
+from femphys.surrogates.emulation.emulator import Emulator
+from femphys.surrogates.emulation.placement import widened_prior
 
 _MOST_ROWS = 2**22
 _PATCHES_ALIGNED = 0.25  # their errors are local, and change sign from run to run

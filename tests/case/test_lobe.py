@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from femphys import InputError
-from femphys.fem.mesh_files import read_mesh
+from femphys.fem.meshes.files import read_mesh
 from femphys.models import Case
 from femphys.models.anatomy.lung import build
 from femphys.models.anatomy.tetrahedra import outer_faces, volumes

@@ -12,8 +12,8 @@ import pytest
 
 from femphys import InputError
 from femphys.app import examples
-from femphys.fem.mesh_files import read_mesh
-from femphys.fem.segmentation import Segmentation
+from femphys.fem.meshes.files import read_mesh
+from femphys.fem.meshes.segmentation import Segmentation
 from femphys.models import Case
 from femphys.models.anatomy import thorax
 from femphys.models.anatomy.tetrahedra import outer_faces, volumes

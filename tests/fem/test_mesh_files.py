@@ -11,8 +11,8 @@ import pytest
 from mpi4py import MPI
 
 from femphys import InputError, fem
-from femphys.fem.distribution import distribute, facet_nodes
-from femphys.fem.mesh_files import files_behind, read_mesh
+from femphys.fem.meshes.distribution import distribute, facet_nodes
+from femphys.fem.meshes.files import files_behind, read_mesh
 from femphys.fem.support import isolated, require_held
 
 SQUARE = np.array([(0, 0), (1, 0), (1, 1), (0, 1), (0.5, 0.5)])

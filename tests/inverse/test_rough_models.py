@@ -7,8 +7,8 @@ from rough_posteriors import rough_problem
 from scipy import stats
 
 import femphys as fp
-from femphys.surrogates.gaps import chances
-from femphys.surrogates.patchwork import Patchwork
+from femphys.surrogates.emulation.gaps import chances
+from femphys.surrogates.emulation.patchwork import Patchwork
 
 
 def expensive(model):

@@ -7,7 +7,7 @@ from scipy import stats
 import femphys as fp
 from femphys.core.prior import Prior
 from femphys.runs import Runs
-from femphys.surrogates.emulator import Emulator
+from femphys.surrogates.emulation.emulator import Emulator
 
 PRIOR = Prior({"a": stats.lognorm(0.5), "b": stats.uniform(-1, 2), "c": stats.norm()})
 

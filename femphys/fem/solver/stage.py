@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from femphys.fem.output.sensors import Requirement
 from femphys.fem.problem import Problem
-from femphys.fem.sensors import Requirement
 from femphys.fem.solver import options
 from femphys.fem.solver.extrapolation import Extrapolation
 from femphys.fem.solver.jacobian import Jacobian

@@ -9,7 +9,7 @@ from femphys.core.chunks import chunks
 from femphys.inverse.fit import Fit
 from femphys.inverse.likelihood import Likelihood
 from femphys.inverse.problem import Problem
-from femphys.surrogates.emulator import Emulator
+from femphys.surrogates.emulation.emulator import Emulator
 
 _SAFETY = 1.5
 _LARGEST_EFFECT = 3.0  # on log L; a ridge that is off by more has only moved

@@ -11,9 +11,9 @@ from femphys.inverse.emulation.audit import Audit, split
 from femphys.inverse.fit import Fit, resample
 from femphys.inverse.likelihood import Fields
 from femphys.inverse.problem import Problem
-from femphys.surrogates.emulator import Emulator
-from femphys.surrogates.emulator_design import widened_prior
-from femphys.surrogates.gaps import chances
+from femphys.surrogates.emulation.emulator import Emulator
+from femphys.surrogates.emulation.gaps import chances
+from femphys.surrogates.emulation.placement import widened_prior
 
 _DOUBT = 3.0  # deviations of the surrogate's error by which a fit could be better than it seems
 _CLIMBS = 32

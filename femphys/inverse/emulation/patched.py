@@ -14,9 +14,9 @@ from femphys.inverse.fit import Fit
 from femphys.inverse.goal import Goal, errors_of, spread_over
 from femphys.inverse.likelihood import Fields
 from femphys.inverse.problem import Method, Problem
-from femphys.surrogates.emulator import Emulator
-from femphys.surrogates.patching import Closing, patchwork_of
-from femphys.surrogates.patchwork import Patchwork
+from femphys.surrogates.emulation.emulator import Emulator
+from femphys.surrogates.emulation.patching import Closing, patchwork_of
+from femphys.surrogates.emulation.patchwork import Patchwork
 
 _ROUGH = 0.1  # nats; enough to see where the mass is
 _FINEST = 3e-4  # nats; a RIIG that asks for more keeps its error

@@ -11,7 +11,7 @@ from femphys.inverse.fit import Fit
 from femphys.inverse.goal import Goal, errors_of, spread_over
 from femphys.inverse.methods import Recipe
 from femphys.inverse.problem import Problem
-from femphys.surrogates.emulator import MAX_FITTED_RUNS, Emulator, Progress
+from femphys.surrogates.emulation.emulator import MAX_FITTED_RUNS, Emulator, Progress
 
 _ROUGH = 0.1  # nats; enough to see where the mass is
 _OWN_RUNS = 0.6  # of max_runs; what mends a polynomial needs the rest

@@ -14,7 +14,7 @@ from femphys.inverse.fit import Fit
 from femphys.inverse.goal import Goal
 from femphys.inverse.problem import Method, Problem
 from femphys.inverse.sampling.target import effective_size, normalised
-from femphys.surrogates.emulator import Emulator
+from femphys.surrogates.emulation.emulator import Emulator
 
 _FIRST, _MOST = 64, 5_000  # runs for one posterior
 _DEVIATIONS = 3.0

@@ -11,7 +11,7 @@ import numpy as np
 from scipy import sparse
 
 from femphys.core.errors import InputError
-from femphys.fem.mesh_data import first_equal_rows
+from femphys.fem.meshes.data import first_equal_rows
 from femphys.models.anatomy.shapes import Shape
 
 Depth = Callable[[np.ndarray], np.ndarray]

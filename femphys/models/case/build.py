@@ -8,9 +8,9 @@ import numpy as np
 import ufl
 
 from femphys.core.errors import InputError
-from femphys.fem.paraview import Lines
+from femphys.fem.output.paraview import Lines
+from femphys.fem.output.sensors import Sensor
 from femphys.fem.problem import Problem
-from femphys.fem.sensors import Sensor
 from femphys.models.case.formula import AXES, Formula
 from femphys.models.case.mesh import tag_in, test_of
 from femphys.models.case.reading import Reading

@@ -15,7 +15,7 @@ from femphys.models.case.reading import Reading, current
 from femphys.models.case.values import File, Names, PositiveLoad
 
 if TYPE_CHECKING:
-    from femphys.fem.domain import Domain
+    from femphys.fem.meshes.domain import Domain
     from femphys.models.case.build import Build
     from femphys.models.case.tables import Tables
     from femphys.physics.thorax import Thorax
@@ -57,7 +57,7 @@ class Impedance(Table):
         build.readings["electrode_voltage"] = lambda table: sensor()
 
     def _sensor(self, build: "Build") -> Any:
-        from femphys.fem.distribution import on_root
+        from femphys.fem.meshes.distribution import on_root
         from femphys.physics.thorax import Belt, Conductivities
 
         comm = build.domain.comm
@@ -74,7 +74,7 @@ class Impedance(Table):
     def _thorax(self, lung: "Domain") -> "Thorax":
         from mpi4py import MPI
 
-        from femphys.fem.segmentation import Segmentation, whole_cells
+        from femphys.fem.meshes.segmentation import Segmentation, whole_cells
         from femphys.physics.thorax import Thorax
 
         domain, image = self.mesh.domain(MPI.COMM_SELF, self._reading), None

@@ -10,15 +10,15 @@ import numpy as np
 from pydantic import Field, PlainValidator
 
 from femphys.core.errors import InputError, unknown_name
-from femphys.fem.mesh_data import MOST_CELLS, MeshData
-from femphys.fem.mesh_files import files_behind, read_mesh
+from femphys.fem.meshes.data import MOST_CELLS, MeshData
+from femphys.fem.meshes.files import files_behind, read_mesh
 from femphys.models.case.base import Table
 from femphys.models.case.formula import AXES, Formula
 from femphys.models.case.reading import Reading, current
 from femphys.models.case.values import File, FixedCount, Point, PositiveFixed, condition, names
 
 if TYPE_CHECKING:
-    from femphys.fem.domain import Domain
+    from femphys.fem.meshes.domain import Domain
     from femphys.models.case.tables import Tables
 
 SURFACE = "surface"
@@ -65,7 +65,7 @@ class Mesh(Table):
     def domain(self, comm: Any, reading: Reading) -> "Domain":
         """The mesh, with the file's parts, the case's own, and the whole outer surface."""
         from femphys import fem
-        from femphys.fem.distribution import distribute
+        from femphys.fem.meshes.distribution import distribute
 
         regions: dict[Any, Any] = {}
         if self.box:

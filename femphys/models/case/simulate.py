@@ -11,11 +11,11 @@ import numpy as np
 
 import femphys
 from femphys import fem
-from femphys.fem import paraview
-from femphys.fem.checkpoints import Checkpoint
-from femphys.fem.distribution import on_root
+from femphys.fem.meshes.distribution import on_root
+from femphys.fem.output import paraview
+from femphys.fem.output.checkpoints import Checkpoint
+from femphys.fem.output.sums import CellIntegrals
 from femphys.fem.parallel import total
-from femphys.fem.sums import CellIntegrals
 from femphys.models.case.build import Build
 from femphys.models.case.model import Case
 from femphys.models.case.sensors import SensorTable

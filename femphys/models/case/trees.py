@@ -89,7 +89,7 @@ class TreeTable(Table):
         from scipy import sparse
 
         from femphys import fem, physics
-        from femphys.fem.paraview import Lines
+        from femphys.fem.output.paraview import Lines
 
         problem, tree, fluid = build.problem, self._tree(build), build.fluids[self.fluid]
         if self.tips == "point":
@@ -137,7 +137,7 @@ class TreeTable(Table):
 
     def _tip_conductances(self, build: "Build", tree: "Tree", links: "Links") -> list:
         """Each region's value, and its multiple at every tip."""
-        from femphys.fem.territories import region_at
+        from femphys.fem.meshes.territories import region_at
         from femphys.physics.tips import described
 
         values, places = self._conductances, tree.points[tree.tips]

@@ -8,11 +8,11 @@ from scipy import interpolate, spatial
 from femphys.core.errors import OutOfRuns, Untrustworthy, unknown_name
 from femphys.runs import Runs
 from femphys.runs.outcomes import Fields
-from femphys.surrogates.emulator_axes import Axes
-from femphys.surrogates.emulator_design import most_telling, rounded, scouts, widened_prior
-from femphys.surrogates.emulator_field import FieldFit, failed_runs, output_scales
-from femphys.surrogates.gaps import chances
-from femphys.surrogates.polynomial import first_settings
+from femphys.surrogates.emulation.axes import Axes
+from femphys.surrogates.emulation.field import FieldFit, failed_runs, output_scales
+from femphys.surrogates.emulation.gaps import chances
+from femphys.surrogates.emulation.placement import most_telling, rounded, scouts, widened_prior
+from femphys.surrogates.emulation.polynomial import first_settings
 
 MAX_FITTED_RUNS = 2_000
 _MAX_CANDIDATES = 500

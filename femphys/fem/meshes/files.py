@@ -12,8 +12,8 @@ import numpy as np
 
 from femphys.core.errors import FemphysError, InputError, unknown_name
 from femphys.core.tables import read_text
-from femphys.fem import abaqus
-from femphys.fem.mesh_data import SHAPES, Block, MeshData, assemble, kind_of
+from femphys.fem.meshes import abaqus
+from femphys.fem.meshes.data import SHAPES, Block, MeshData, assemble, kind_of
 
 _USUAL_TAGS = ("gmsh:physical", "CellEntityIds", "name_to_read", "region", "tags")
 

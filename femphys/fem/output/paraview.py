@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from femphys.fem.distribution import CORNER_ORDER, Collector
 from femphys.fem.fields import Field
-from femphys.fem.mesh_data import SHAPES
+from femphys.fem.meshes.data import SHAPES
+from femphys.fem.meshes.distribution import CORNER_ORDER, Collector
+from femphys.fem.output.sensors import Sensor
+from femphys.fem.output.sums import CellIntegrals
 from femphys.fem.problem import Problem
-from femphys.fem.sensors import Sensor
-from femphys.fem.sums import CellIntegrals
 
 _MARK = "written by femphys"
 

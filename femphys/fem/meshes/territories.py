@@ -8,10 +8,10 @@ import basix
 import numpy as np
 from scipy import sparse
 
-from femphys.fem.domain import Domain, Name
 from femphys.fem.fields import Field
+from femphys.fem.meshes.domain import Domain, Name
+from femphys.fem.meshes.points import Located
 from femphys.fem.parallel import largest
-from femphys.fem.points import Located
 from femphys.fem.support import pieces
 
 _SAMPLES = 100_000  # in the whole mesh at least, and in memory at once

@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from femphys.core.errors import InputError
-from femphys.fem.domain import Domain
-from femphys.fem.mesh_files import reading
+from femphys.fem.meshes.domain import Domain
+from femphys.fem.meshes.files import reading
 
 _SAMPLES = 32  # in each cell
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import linalg, optimize
 
-from femphys.surrogates.polynomial_basis import Basis, largest_terms
+from femphys.surrogates.emulation.basis import Basis, largest_terms
 
 _MAX_TERMS = 3000
 _NUMBERS_IN_CACHE = 60_000

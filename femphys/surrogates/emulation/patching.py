@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from femphys.surrogates.emulator import MAX_FITTED_RUNS, Emulator
-from femphys.surrogates.emulator_field import output_scales
-from femphys.surrogates.patchwork import Patchwork
+from femphys.surrogates.emulation.emulator import MAX_FITTED_RUNS, Emulator
+from femphys.surrogates.emulation.field import output_scales
+from femphys.surrogates.emulation.patchwork import Patchwork
 
 MAX_DIMENSION = 3
 _BEST_RATE = 2  # no error falls faster than this power of the runs

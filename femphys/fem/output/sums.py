@@ -7,8 +7,8 @@ import dolfinx
 import numpy as np
 import ufl
 
-from femphys.fem.domain import Name
 from femphys.fem.fields import Field, symbols_in
+from femphys.fem.meshes.domain import Name
 from femphys.fem.parallel import total
 from femphys.fem.terms import Linear, Source, value_of
 

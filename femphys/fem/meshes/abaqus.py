@@ -11,7 +11,7 @@ import numpy as np
 
 from femphys.core.errors import InputError
 from femphys.core.tables import read_text
-from femphys.fem.mesh_data import SHAPES, Block
+from femphys.fem.meshes.data import SHAPES, Block
 
 _INPUT = re.compile(r'^[ \t]*\*(?!\*)(\w+)[^\n]*?\binput\s*=\s*"?([^",\r\n]+)[^\n]*', re.I | re.M)
 # For each family of elements, the shape that goes with the number of nodes in its name

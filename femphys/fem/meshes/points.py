@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from femphys.core.errors import InputError
-from femphys.fem.domain import extent
+from femphys.fem.meshes.domain import extent
 from femphys.fem.parallel import total
 
 _SLACK = 1e-8  # in cell widths: how far outside a cell a point still touches it

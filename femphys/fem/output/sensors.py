@@ -12,8 +12,8 @@ from femphys.core.errors import InputError
 from femphys.fem.assembly import CHUNK, Assembler
 from femphys.fem.fields import Field, Unknowns, symbols_in
 from femphys.fem.jit import compile_expression
+from femphys.fem.meshes.points import Located
 from femphys.fem.parallel import total
-from femphys.fem.points import Located
 
 if TYPE_CHECKING:
     from femphys.fem.problem import Problem

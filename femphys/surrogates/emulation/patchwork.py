@@ -12,7 +12,7 @@ from scipy import spatial
 
 from femphys.core.chunks import in_chunks
 from femphys.runs.outcomes import Fields
-from femphys.surrogates.emulator_field import failed_runs
+from femphys.surrogates.emulation.field import failed_runs
 
 _SKETCH = 8  # random mixtures of a field's outputs, which tell as well as all who agrees
 _FAR = 1e3  # times the runs' extent, for corners that close the triangulation

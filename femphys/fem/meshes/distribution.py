@@ -13,10 +13,10 @@ import ufl
 from mpi4py import MPI
 
 from femphys.core.errors import InputError
-from femphys.fem.domain import Domain, Parts
 from femphys.fem.fields import Field, Unknowns
-from femphys.fem.mesh_data import MeshData, first_equal_rows
-from femphys.fem.mesh_files import files_behind, read_mesh
+from femphys.fem.meshes.data import MeshData, first_equal_rows
+from femphys.fem.meshes.domain import Domain, Parts
+from femphys.fem.meshes.files import files_behind, read_mesh
 from femphys.fem.parallel import together
 
 T = TypeVar("T")

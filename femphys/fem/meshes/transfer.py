@@ -8,10 +8,10 @@ import numpy as np
 from scipy import spatial
 
 from femphys.core.errors import InputError
-from femphys.fem.distribution import Collector, on_root
-from femphys.fem.domain import Domain
+from femphys.fem.meshes.distribution import Collector, on_root
+from femphys.fem.meshes.domain import Domain
+from femphys.fem.output.sums import CellIntegrals
 from femphys.fem.problem import Problem
-from femphys.fem.sums import CellIntegrals
 
 
 class NearestCells:

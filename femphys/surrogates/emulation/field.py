@@ -7,9 +7,9 @@ import numpy as np
 from scipy import spatial
 
 from femphys.core.errors import InputError
-from femphys.surrogates import polynomial
-from femphys.surrogates.emulator_axes import Axes
-from femphys.surrogates.polynomial import Polynomial, Sample
+from femphys.surrogates.emulation import polynomial
+from femphys.surrogates.emulation.axes import Axes
+from femphys.surrogates.emulation.polynomial import Polynomial, Sample
 
 _MAX_TUNING_RUNS = 300
 _MAX_AXES_TRIED = 6

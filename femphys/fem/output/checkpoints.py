@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from femphys.core.errors import InputError
-from femphys.fem.distribution import Collector, on_root
+from femphys.fem.meshes.distribution import Collector, on_root
 from femphys.fem.simulation import Simulation
 
 FORMAT = 1

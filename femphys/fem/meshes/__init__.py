@@ -1,0 +1,1 @@
+"""Meshes: reading them, sharing them among ranks, and finding places in them."""

@@ -1,0 +1,1 @@
+"""What a simulation gives out: sensors, ParaView files and checkpoints."""
