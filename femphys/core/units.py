@@ -57,10 +57,15 @@ def same_unit(unit: str, other: str) -> bool:
 
 def conversion(unit: str | None, to: str | None) -> float:
     """What takes a number in `unit` to one in `to`. It is 1 unless both are stated."""
-    if not unit or not to or "-" in (unit, to):
+    if "%" in (unit, to) and "-" in (unit, to):
+        return 0.01 if unit == "%" else 100.0
+    if not unit or not to or "-" in (unit, to) or unit == to:
         return 1.0
+    for text in (unit, to):
+        if re.search(r"\)\s*(\^|\*\*|-?\d)|/\s*\d", unicodedata.normalize("NFKC", text)):
+            raise InputError(f"Give each symbol in the unit {text!r} its own whole power.")
     own, wanted = _plain(unit), _plain(to)
-    if own in (wanted, wanted.upper()):
+    if own == wanted or (own == wanted.upper() and not is_unit(unit)):  # a header in capitals
         return 1.0
     (size, powers), (wanted_size, wanted_powers) = _in_bases(own), _in_bases(wanted)
     if powers != wanted_powers:

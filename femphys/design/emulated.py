@@ -1,5 +1,6 @@
 """A surrogate in place of the model, refined until it no longer moves the information."""
 
+from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -110,8 +111,7 @@ def emulate(
                 return surrogate
         if progress.has_stalled(excess, len(emulator.z)) and excess > 1:
             fault = "The surrogate's error has stopped falling: is there a kink, a jump or noise?"
-            may_patch = runs.prior.dimension <= patching.MAX_DIMENSION and not emulator.failed.any()
-            if frugal and may_patch:
+            if frugal and patching.can_patch(emulator) and not emulator.failed.any():
                 return _patched(emulator, z, features_of, allowed)
             return judged()
         try:
@@ -140,7 +140,7 @@ def _patched(
     to log(1 + e²/8), and a tenth of e more where their errors follow the model's own slope.
     Where e sets a mass p of the belief apart from the rest, that is worth -p log p.
     """
-    closing, history = patching.Closing(emulator), []
+    closing, history = patching.Closing(emulator), deque[Patchwork](maxlen=4)
     while True:
         # Between the points, since a patchwork is flawless at those that were run.
         near = z + 0.05 * z.std(axis=0) * emulator.rng.standard_normal(z.shape)
@@ -151,6 +151,7 @@ def _patched(
         apart = -np.expm1(-((squares / 16) ** 2))
         doubt = 0.1 * np.minimum(np.sqrt(squares), 1) + np.log1p(squares / 8)
         doubt -= apart * np.log(apart.mean() + 1e-300)
+        failing = emulator.seems_to_fail(near).mean()
         if doubt.mean() <= allowed or closing.is_spent(doubt.mean() / allowed):
             break
         closing.run(near, patchwork.likeliest(near), doubt)
@@ -165,9 +166,11 @@ def _patched(
         f"After {len(emulator.z):,} runs, a jump, a kink or noise in the model's output leaves "
         f"{doubt.mean():.2g} nats in doubt. Raise the tolerance to twice that."
     )
-    newest, older = source(patchwork), source(history[-4:][0])
+    newest, older = source(patchwork), source(history[0])
     error = np.array([doubt.mean()])
-    return Surrogate(features, newest, older, error, 0.0, fault * bool(error > allowed))
+    return Surrogate(
+        features, newest, older, error, 2 * float(failing), fault * bool(error > allowed)
+    )
 
 
 def _on_the_edge(emulator: Emulator, z: np.ndarray) -> np.ndarray:

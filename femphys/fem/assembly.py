@@ -27,8 +27,12 @@ class Assembler:
             dolfinx.fem.assemble_vector(array, chunk, constants)
 
     def add_to_matrix(self, matrix: PETSc.Mat) -> None:
+        # DOLFINx's Python function is collective, and ranks have different numbers of chunks.
+        constants = dolfinx.fem.pack_constants(self.form)
         for chunk in self._chunks:
-            dolfinx.fem.petsc.assemble_matrix(matrix, chunk)
+            coefficients = dolfinx.fem.pack_coefficients(chunk)
+            assemble = dolfinx.cpp.fem.petsc.assemble_matrix
+            assemble(matrix, chunk._cpp_object, constants, coefficients, [])
 
     @functools.cached_property
     def _chunks(self) -> list[dolfinx.fem.Form]:

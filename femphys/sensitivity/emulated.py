@@ -33,7 +33,7 @@ def through_surrogate(
     try:
         yield from _by_polynomial(emulator, runs, layout, tolerance)
     except Untrustworthy:
-        if layout.prior.dimension > patching.MAX_DIMENSION or emulator.failed.any():
+        if not patching.can_patch(emulator) or emulator.failed.any():
             raise
         yield from _by_patchwork(emulator, layout, tolerance)
         raise

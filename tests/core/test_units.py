@@ -34,3 +34,11 @@ def test_factors(unit, to, factor):
 def test_other_quantities_and_scales_with_an_offset_are_refused(unit, to):
     with pytest.raises(InputError, match="cannot be converted"):
         conversion(unit, to)
+
+
+def test_case_and_percent_count_and_brackets_are_not_dropped():
+    assert (conversion("MN", "mN"), conversion("KPA", "kPa")) == (1e9, 1)
+    assert (conversion("%", "-"), conversion("-", "%")) == (0.01, 100)
+    for unit, to in [("(mm/s)^2", "(m/s)^2"), ("mm^1/2", "m^1/2")]:
+        with pytest.raises(InputError, match="whole power"):
+            conversion(unit, to)

@@ -124,3 +124,13 @@ def test_expected_information_through_a_jump():
     found = fp.expected_information(model, prior, {"y": 1}, tolerance=0.05).information_gain()
     exact = stats.bernoulli(stats.norm.sf(0.5)).entropy() + np.log(5) / 2
     assert abs(found.value - exact) <= found.error <= 0.05
+
+
+def test_a_field_that_is_not_observed_may_hold_nan():
+    """The jump cuts the posterior N(0, 1/2) at 0.5."""
+    model = expensive(lambda a: {"y": a + 30 * (a > 0.5), "extra": [a, np.nan]})
+    data = {"y": fp.Observed(0, 1)}
+    post = fp.infer(model, {"a": stats.norm()}, data, max_runs=120, tolerance=0.01)
+    exact = stats.norm.logpdf(0, 0, np.sqrt(2)) + stats.norm.logcdf(0.5 * np.sqrt(2))
+    assert "patchwork" in post.route
+    assert abs(post.log_evidence.value - exact) <= post.log_evidence.error

@@ -141,6 +141,20 @@ def test_a_jump_that_the_surrogate_misses_is_found_and_counted_in_the_error():
         assert np.all(distances <= errors)
 
 
+def test_a_dozen_runs_give_no_confident_indices():
+    """Ishigami's total index of its first input is 0.558."""
+
+    def model(a, b, c):
+        return {"y": np.sin(a) * (1 + 0.1 * c**4) + 7 * np.sin(b) ** 2}
+
+    model.expensive = True
+    prior = dict.fromkeys("abc", stats.uniform(-np.pi, 2 * np.pi))
+    with pytest.raises(fp.Untrustworthy) as caught:
+        fp.sobol(model, prior, max_runs=12, seed=2, tolerance=0.15)
+    found = caught.value.estimate.total["y"]["a"]
+    assert abs(found.value - 0.558) <= found.error
+
+
 def test_too_few_runs_say_so():
     with pytest.raises(fp.Untrustworthy, match="max_runs"):
         fp.sobol(*ishigami()[:2], max_runs=5)

@@ -108,7 +108,8 @@ def _beyond_jumps(problem: Problem, emulator: Emulator, target: int, fit: Fit) -
             )
             if min(at_runs, default=np.inf) > at_summit + size / 4 + np.sqrt(z.shape[1]) + 1:
                 chance[row] = max(chance[row], 0.25)
-    return _of_modes(problem, emulator, target, z, height * chance)
+    roughness = np.max([f.roughness[odd] for f in fits.values()], axis=0)
+    return _of_modes(problem, emulator, target, z, height * chance * roughness)
 
 
 def _summits(

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from femphys.core.chunks import chunks
 from femphys.core.estimate import Estimate
 from femphys.inverse.fit import Fit
 from femphys.inverse.goal import Goal, errors_of, spread_over
@@ -36,8 +37,13 @@ class Hedged(Problem):
         """The runs around each point, their chances, and log L by each one's patch."""
         model_z = z[:, : self.likelihood.model_dimension]
         runs, chance = self.source.around(model_z)
-        logs = [self.likelihood(target, z, self.source.by_patch(model_z, run)) for run in runs.T]
-        return runs, chance, np.fmax(np.stack(logs, axis=1), -np.inf)
+        logs, names = np.empty(runs.shape), self.likelihood.fields_of(target)
+        for rows in chunks(len(z), 8 * self.width, 2**21, fewest=64):
+            targets = target[rows] if np.ndim(target) else target
+            for corner, run in enumerate(runs[rows].T):
+                fields = self.source.by_patch(model_z[rows], run, names)
+                logs[rows, corner] = self.likelihood(targets, z[rows], fields)
+        return runs, chance, np.fmax(logs, -np.inf)
 
     def fields_at_draws(self, target: int, z: np.ndarray) -> Fields:
         runs, chance, logs = self.by_patch(target, z)

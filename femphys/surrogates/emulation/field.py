@@ -109,11 +109,14 @@ class FieldFit:
         z, outputs = self.z[self.worked], self.outputs[self.worked]
         surprise = np.abs(self.surprises[self.worked]) + 1e-300
         beside = spatial.KDTree(z).query(z, k=[2, 3])[1].T
-        change = _SUDDEN * np.mean([np.abs(outputs - outputs[run]) for run in beside], axis=0)
-        sudden = self.sizes(surprise * surprise / np.maximum(change, surprise))
+        # A smooth model's terms fall fast and need no excuses, yet its outermost runs surprise.
+        unresolved = max(self.function.decay, 100 * polynomial.excuses(self.settings))
+        sudden = _SUDDEN * np.clip(0.03 / unresolved, 1, 20)
+        change = sudden * np.mean([np.abs(outputs - outputs[run]) for run in beside], axis=0)
+        abrupt = self.sizes(surprise * surprise / np.maximum(change, surprise))
         unfollowed = self.sizes(outputs - self(z))
         roughness = np.zeros(len(self.z))
-        roughness[self.worked] = np.maximum(sudden, unfollowed) / (self.sizes(surprise) + 1e-300)
+        roughness[self.worked] = np.maximum(abrupt, unfollowed) / (self.sizes(surprise) + 1e-300)
         return np.minimum(roughness, 1) ** 2
 
     def sizes(self, misses: np.ndarray) -> np.ndarray:

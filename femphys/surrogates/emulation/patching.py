@@ -8,8 +8,14 @@ from femphys.surrogates.emulation.emulator import MAX_FITTED_RUNS, Emulator
 from femphys.surrogates.emulation.field import output_scales
 from femphys.surrogates.emulation.patchwork import Patchwork
 
-MAX_DIMENSION = 3
+_MAX_DIMENSION = 3
+_FEWEST_RUNS = 40  # a parameter. With fewer, patches share their runs and agree for no reason
 _BEST_RATE = 2  # no error falls faster than this power of the runs
+
+
+def can_patch(emulator: Emulator) -> bool:
+    dimension, worked = emulator.prior.dimension, np.count_nonzero(~emulator.failed)
+    return dimension <= _MAX_DIMENSION and bool(worked >= _FEWEST_RUNS * dimension)
 
 
 def patchwork_of(
@@ -23,7 +29,10 @@ def patchwork_of(
         covariance += own / np.trace(own)
     rows = ~emulator.failed | with_failures
     outputs = {name: field[rows] for name, field in emulator.outputs.items()}
-    scales = {name: output_scales(name, field, None) for name, field in outputs.items()}
+    scales = {}
+    for name, field in emulator.outputs.items():  # NaN where no datum looks is no failed run
+        gaps = np.isnan(field[~emulator.failed]).any(axis=0)
+        scales[name] = np.where(gaps, np.nan, output_scales(name, field, None))
     return Patchwork(emulator.z[rows], outputs, scales | emulator.given_scales, covariance)
 
 

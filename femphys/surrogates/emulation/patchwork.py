@@ -5,7 +5,7 @@ patch. It lies between patches, and shows as their disagreement.
 """
 
 import itertools
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 from scipy import spatial
@@ -44,13 +44,17 @@ class Patchwork:
         runs, chance = self.around(z)
         return runs[np.arange(len(z)), chance.argmax(axis=1)]
 
-    def by_patch(self, z: np.ndarray, run: np.ndarray) -> Fields:
+    def by_patch(
+        self, z: np.ndarray, run: np.ndarray, names: Iterable[str] | None = None
+    ) -> Fields:
         """The fields at each point by the patch of that point's run. NaN if the run failed."""
-        return {name: self._field(name, z, run) for name in self._patches}
+        return {
+            name: self._field(name, z, run) for name in (self._patches if names is None else names)
+        }
 
-    def __call__(self, z: np.ndarray) -> Fields:
+    def __call__(self, z: np.ndarray, names: Iterable[str] | None = None) -> Fields:
         """By the likeliest patch."""
-        return self.by_patch(z, self.likeliest(z))
+        return self.by_patch(z, self.likeliest(z), names)
 
     def blended(self, name: str, z: np.ndarray) -> np.ndarray:
         """A field by the average of the patches, which is continuous."""

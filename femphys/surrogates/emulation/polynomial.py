@@ -40,6 +40,11 @@ def blames_scatter(settings: np.ndarray) -> bool:
     return bool(settings[-2] > -6)
 
 
+def excuses(settings: np.ndarray) -> float:
+    """The misfit, relative to the leading terms, that scatter or a unit of slack may explain."""
+    return float(np.exp(settings[-2:].max()))
+
+
 def basis_for(settings: np.ndarray, points: int) -> Basis:
     return Basis(largest_terms(settings[:-2], min(3 * points + 20, _MAX_TERMS)))
 
@@ -130,6 +135,13 @@ class Polynomial:
             rows = slice(start, start + step)
             np.matmul(self._basis(t[rows]).T, coefficients, out=values[rows])
         return values
+
+    @property
+    def decay(self) -> float:
+        """The size of the last term that the points can resolve, over that of the first bend."""
+        bends = np.sort(self._weights[self._basis.degrees.sum(axis=1) > 1])[::-1]
+        resolved = np.clip(len(self._r) - self._basis.degrees.shape[1] - 2, 0, len(bends) - 1)
+        return float(bends[resolved] / bends[0]) if len(bends) else 0.0
 
     def left_out(self) -> np.ndarray:
         """Row i is the error with which all other points predict point i."""
