@@ -36,6 +36,11 @@ with pytest.raises(femphys.InputError, match="1 cells cannot be split over 2 ran
 result = fem.Simulation(rod(comm, steps=1100)).run({"rate": 1, "growth": 0.5})
 np.testing.assert_allclose(result["end"][:, 0], rod_exact(1, 0.5, 1100), rtol=1e-5)
 
+# Ranks whose cells make different numbers of chunks
+from femphys.fem.assembly import CHUNK
+result = fem.Simulation(rod(comm, cells=2 * CHUNK + 1)).run({"rate": 1, "growth": 0.5})
+np.testing.assert_allclose(result["end"][:, 0], rod_exact(1, 0.5), rtol=1e-6)
+
 # A rank with no cells
 def on_first_rank(comm, ranks, cell_types, cells):
     return dolfinx.graph.adjacencylist(np.zeros((len(cells[0]) // 2, 1), np.int32))._cpp_object
