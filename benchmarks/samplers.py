@@ -138,7 +138,7 @@ def lung():
         post = fp.infer(shared, prior, data)
         likelihood = Likelihood.of_subsets(Prior(prior), data, [tuple(data)], False)
         with Runs(shared, Prior(prior)) as runs:
-            surrogate = solve(likelihood, runs, recipe_for("smc", 6), Goal(0.1), 0).problem
+            surrogate = solve(likelihood, runs, recipe_for("smc", 6), Goal(0.1), 0).problems[0]
         # An independent check of that accuracy: true solves at fresh draws of the posterior.
         z = normal_draws(post, 64)
         with Runs(shared, Prior(prior)) as runs:
