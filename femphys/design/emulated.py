@@ -111,7 +111,7 @@ def emulate(
                 return surrogate
         if progress.has_stalled(excess, len(emulator.z)) and excess > 1:
             fault = "The surrogate's error has stopped falling: is there a kink, a jump or noise?"
-            if frugal and patching.can_patch(emulator) and not emulator.failed.any():
+            if frugal and not emulator.failed.any() and patching.ready_to_patch(emulator):
                 return _patched(emulator, z, features_of, allowed)
             return judged()
         try:

@@ -20,7 +20,7 @@ from femphys.inverse.methods import Recipe
 from femphys.inverse.problem import Problem
 from femphys.runs import Runs
 from femphys.surrogates.emulation.emulator import Emulator
-from femphys.surrogates.emulation.patching import can_patch
+from femphys.surrogates.emulation.patching import ready_to_patch
 
 PREDICTIONS = 200  # draws of each posterior at which the fields are kept
 _SLIGHT = 1.0  # nats by which noise may put a polynomial off, for true runs to average it out
@@ -81,7 +81,7 @@ def solve(
     if not all(len(fit.z) for fit in fits):
         return solution(fits, [emulated] * len(fits), "a surrogate")
     noisy = emulator.misses_evenly and errors_of(fits).max() < _SLIGHT and not likelihood.cuts_prior
-    if can_patch(emulator) and not noisy:
+    if not noisy and ready_to_patch(emulator):
         route, mend, method = "a patchwork of local surrogates", patched.mend, recipe.on_patches
     else:
         route, mend, method = "a surrogate, corrected by true runs", reweighting.mend, recipe.method

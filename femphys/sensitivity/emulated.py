@@ -33,7 +33,7 @@ def through_surrogate(
     try:
         yield from _by_polynomial(emulator, runs, layout, tolerance)
     except Untrustworthy:
-        if not patching.can_patch(emulator) or emulator.failed.any():
+        if emulator.failed.any() or not patching.ready_to_patch(emulator):
             raise
         yield from _by_patchwork(emulator, layout, tolerance)
         raise

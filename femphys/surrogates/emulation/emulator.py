@@ -11,7 +11,13 @@ from femphys.runs.outcomes import Fields
 from femphys.surrogates.emulation.axes import Axes
 from femphys.surrogates.emulation.field import FieldFit, failed_runs, output_scales
 from femphys.surrogates.emulation.gaps import chances
-from femphys.surrogates.emulation.placement import most_telling, rounded, scouts, widened_prior
+from femphys.surrogates.emulation.placement import (
+    distinct,
+    most_telling,
+    rounded,
+    scouts,
+    widened_prior,
+)
 from femphys.surrogates.emulation.polynomial import first_settings
 
 MAX_FITTED_RUNS = 2_000
@@ -198,7 +204,7 @@ class Emulator:
 
     def run(self, z: np.ndarray) -> None:
         """Run the model at or near these points, and leave the polynomials as they are."""
-        z, x = rounded(self.prior, z, self.z)
+        z, x = rounded(self.prior, distinct(z), self.z)
         new = self.runs(x)
         # A failure with a success right beside it is the solver's whim, and hides no region.
         rows = np.flatnonzero(np.any(list(self._failures_in(new).values()), axis=0))

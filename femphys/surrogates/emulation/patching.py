@@ -13,9 +13,15 @@ _FEWEST_RUNS = 40  # a parameter. With fewer, patches share their runs and agree
 _BEST_RATE = 2  # no error falls faster than this power of the runs
 
 
-def can_patch(emulator: Emulator) -> bool:
-    dimension, worked = emulator.prior.dimension, np.count_nonzero(~emulator.failed)
-    return dimension <= _MAX_DIMENSION and bool(worked >= _FEWEST_RUNS * dimension)
+def ready_to_patch(emulator: Emulator) -> bool:
+    """Whether a patchwork can take over. If it only lacks runs, and they are there, makes them."""
+    dimension, worked = emulator.prior.dimension, int(np.count_nonzero(~emulator.failed))
+    lacking = _FEWEST_RUNS * dimension - worked
+    if dimension > _MAX_DIMENSION or 2 * lacking > emulator.runs.remaining:
+        return False
+    if lacking > 0:
+        emulator.run(emulator.prior.draw(lacking, emulator.rng))
+    return True
 
 
 def patchwork_of(

@@ -132,7 +132,7 @@ def _patches(runs: np.ndarray, outputs: np.ndarray, scales: np.ndarray) -> np.nd
 def _fitted(at: np.ndarray, y: np.ndarray, stencils: np.ndarray) -> np.ndarray:
     """Quadratics through each run, and as near to the runs of its stencil as can be."""
     offsets = at[stencils] - at[:, None]
-    distance = np.linalg.norm(offsets, axis=2, keepdims=True) + 1e-300
+    distance = np.linalg.norm(offsets, axis=2, keepdims=True) + 1e-14
     radius = np.median(distance, axis=1, keepdims=True)
     # Over the distance, so that each neighbour states a slope, and near ones count most.
     terms = _terms(offsets / radius)[..., 1:] * radius / distance
@@ -149,7 +149,7 @@ def _stencils(at: np.ndarray, y: np.ndarray) -> np.ndarray:
     """For each run, a few near runs on its own side of any border."""
     size, own = _terms(at[:1]).shape[1] + 2, np.arange(len(at))
     distance, near = spatial.KDTree(at).query(at, k=range(2, min(3 * size, len(at)) + 1))
-    offsets, distance = at[near] - at[:, None], distance[..., None] + 1e-300
+    offsets, distance = at[near] - at[:, None], distance[..., None] + 1e-14
     agree = _agreeing(offsets / distance, (y[near] - y[:, None]) / distance, size)
     stencils = near[agree].reshape(len(at), -1)
 

@@ -46,6 +46,11 @@ def _clear_of_bounds(prior: Prior, z: np.ndarray) -> np.ndarray:
     return z
 
 
+def distinct(z: np.ndarray) -> np.ndarray:
+    """Without points that repeat an earlier one, as climbs to the same summit do."""
+    return z[~np.tril(spatial.distance.cdist(z, z) < 1e-9, -1).any(axis=1)]
+
+
 def rounded(prior: Prior, z: np.ndarray, taken: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """z and x of the points, moved to the coarsest lattice in x that keeps them apart.
 
