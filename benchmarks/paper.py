@@ -15,6 +15,7 @@ from femphys.runs import Runs
 
 sys.path.append(str(Path(__file__).parents[1] / "studies" / "paper"))
 CHECKED_POINTS = 8  # of each coupling that is checked
+CHECK_RUNS = 100  # at most, for each of them
 
 
 def textbook_posteriors(cases, lattice):
@@ -63,8 +64,11 @@ def lung_figure():
     at_zero = np.abs(found.at({"k_j": 0}).riig().value).max()
     row("Figure 14, RIIG at kJ = 0", "0", f"{at_zero:.0e}", at_zero < 1e-6)
 
-    misses, errors = np.transpose([pair for at in (0, 4, 8) for pair in checks(lung, found, at)])
+    misses, errors, own = np.transpose(
+        [each for at in (0, 4, 8) for each in checks(lung, found, at)]
+    )
     measured = f"{misses.max():.1e}; {np.sum(misses <= errors)} of {len(misses)} within their error"
+    measured += f"; `infer` fell short of 1e-3 on {np.sum(own > 1e-3)}" * bool(own.max() > 1e-3)
     row("Figure 14, against `infer` at 1e-3", "0.01 nats", measured, misses.max() <= 0.01)
 
 
@@ -77,10 +81,14 @@ def checks(lung, found, coupling):
         for point in [*corners, *inside]:
             snr = dict(zip(found.fields, snrs[list(point)], strict=True))
             data = fp.synthesise(shared, lung.TRUTH | {"k_j": k_j}, snr=snr, **lung.NOISE)
-            post = fp.infer(shared, lung.PRIOR | {"k_j": k_j}, data)
+            try:
+                post = fp.infer(shared, lung.PRIOR | {"k_j": k_j}, data, max_runs=CHECK_RUNS)
+            except fp.Untrustworthy as refusal:  # weak data leave mass where the tissue is too soft
+                post = refusal.estimate
             for subset, gains in found.gains.items():
                 gain = gains[coupling, *point]
-                yield abs(gain.value - post.information_gain(subset).value), gain.error
+                exact = post.information_gain(subset)
+                yield abs(gain.value - exact.value), gain.error, exact.error
 
 
 if __name__ == "__main__":

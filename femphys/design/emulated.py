@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import spatial
 
 from femphys.core.errors import OutOfRuns
 from femphys.design.experiment import Source
@@ -98,12 +97,12 @@ def emulate(
                 values[emulator.seems_to_fail(points)] = np.nan
             return values
 
-        doubt = float(np.mean(_on_the_edge(emulator, z)))
+        doubt = float(np.mean(emulator.on_the_edge(z)))
         return Surrogate(features, source, older, effect(features, older, newest), doubt, fault)
 
     while True:
         excesses = _excesses(emulator, candidates, z, tolerance, frugal)
-        edge = _on_the_edge(emulator, wider)
+        edge = emulator.on_the_edge(wider)
         excess = max(*excesses.values(), 10 * edge[: len(z)].mean() / allowed)
         if excess <= 1 and history[0][0] <= _OLDER * len(emulator.z):
             surrogate = judged()
@@ -171,14 +170,6 @@ def _patched(
     return Surrogate(
         features, newest, older, error, 2 * float(failing), fault * bool(error > allowed)
     )
-
-
-def _on_the_edge(emulator: Emulator, z: np.ndarray) -> np.ndarray:
-    """Whether, of the runs around each point, some failed and some did not."""
-    if not emulator.failed.any():
-        return np.zeros(len(z), dtype=bool)
-    around = emulator.failed[spatial.KDTree(emulator.z).query(z, k=2)[1]]
-    return around[:, 0] != around[:, 1]
 
 
 def _excesses(

@@ -157,10 +157,12 @@ def _fault(fits: list[Fit], goal: Goal, watched: WatchedRuns) -> str | None:
     worst = max(fits, key=lambda fit: fit.gain.error)
     if worst.gain.error <= goal.required:
         return next((fit.fault for fit in fits if fit.fault), None)
-    if goal.prior_target is None and 4 * worst.hidden > worst.gain.error and len(watched.failed):
+    hiding = max(fits, key=lambda fit: fit.hidden)
+    matters = 4 * hiding.hidden > min(worst.gain.error, 2 * goal.required)
+    if goal.prior_target is None and matters and len(watched.failed):
         return (
-            f"The model fails where up to {min(worst.hidden, 1):.2%} of a posterior could lie: "
-            f"{watched.region(worst)}. Mend the model there or narrow the prior. If those "
+            f"The model fails where up to {min(hiding.hidden, 1):.2%} of a posterior could lie: "
+            f"{watched.region(hiding)}. Mend the model there or narrow the prior. If those "
             f'parameters are impossible, say failures="impossible".{reason}'
         )
     error = worst.gain.error

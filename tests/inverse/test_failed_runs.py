@@ -61,6 +61,13 @@ def test_failures_in_the_posterior_stop_the_analysis_and_name_the_region(kind):
         infer(lambda a, b: a > 0.15, kind)
 
 
+def test_failures_in_a_tail_stop_it_without_spending_all_runs():
+    """The posterior has 2% of its mass there, which no number of runs can make up for."""
+    with pytest.raises(fp.Untrustworthy, match="fails where") as refusal:
+        infer(lambda a, b: a > 0.2, "expensive")
+    assert refusal.value.estimate.runs.new < 500
+
+
 @pytest.mark.parametrize("wrap", [lambda model: model, fp.vectorised])
 def test_a_second_mode_among_the_failures_stops_it_too(wrap):
     model = wrap(lambda a, b: {"y": np.stack([np.where(a < -0.5, np.nan, a**2), b], axis=-1)})

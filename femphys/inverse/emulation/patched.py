@@ -68,7 +68,8 @@ class _Doubts:
     nearest: np.ndarray
     sizes: np.ndarray
     error: float
-    hidden: float
+    hidden: float  # the mass where runs seem to fail
+    lost: float  # and where they surely do
     blurring: float  # the gain that averaging over patches loses
 
     @classmethod
@@ -90,13 +91,15 @@ class _Doubts:
         )
         model_z = z[:, : hedged.likelihood.model_dimension]
         failing = emulator.seems_to_fail(model_z) & (not hedged.likelihood.cuts_prior)
-        doubt = weight * np.maximum(doubt, failing)
+        unclear = failing & emulator.on_the_edge(model_z)  # deeper in, more runs only fail too
+        doubt = weight * np.where(failing, unclear, doubt)
 
         nearest = runs[np.arange(len(z)), chance.argmax(axis=1)]
         in_common = doubt @ np.where(ratio.min(axis=1) < 0.01, _IN_COMMON_AT_BORDERS, _IN_COMMON)
         error = 2 * np.linalg.norm(np.bincount(nearest, doubt)) + in_common
         blurring = weight @ np.sum(chance * ratio * (logs - average[:, None]), axis=1)
-        return cls(model_z, nearest, doubt, float(error), float(weight @ failing), float(blurring))
+        hidden, lost = weight @ failing, weight @ (failing & ~unclear)
+        return cls(model_z, nearest, doubt, *map(float, (error, hidden, lost, blurring)))
 
     def counted_in(self, fit: Fit) -> Fit:
         gain = fit.gain + Estimate(self.blurring, 0.0)
@@ -135,6 +138,7 @@ def mend(
         allowed = np.maximum(goal.allowed(fits), min(goal.required, _FINEST))
         excess = max((own.error / allowed[target] for target, own in doubts.items()), default=0)
         spent = closing.is_spent(excess) or margin < 0.2 or not doubts
+        spent |= any(own.lost > goal.required for own in doubts.values())
         if spent or excess <= margin:
             doubts = fit_each(late, (1 - _PATCHWORK_SHARE) * allowed[late] * max(excess, 1))
             overshoot = errors_of(fits)[late] / allowed[late]

@@ -137,6 +137,13 @@ class Emulator:
             return np.zeros(len(z), dtype=bool)
         return failed[spatial.KDTree(self.z).query(z)[1]]
 
+    def on_the_edge(self, z: np.ndarray) -> np.ndarray:
+        """Whether, of the two runs nearest to each point, one failed and one did not."""
+        if not self.failed.any():
+            return np.zeros(len(z), dtype=bool)
+        around = self.failed[spatial.KDTree(self.z).query(z, k=2)[1]]
+        return around[:, 0] != around[:, 1]
+
     def refine(
         self, z: np.ndarray, shares: Fields, focus: Fields | None = None, growth: float = 0.2
     ) -> None:
