@@ -150,7 +150,6 @@ def _patched(
         apart = -np.expm1(-((squares / 16) ** 2))
         doubt = 0.1 * np.minimum(np.sqrt(squares), 1) + np.log1p(squares / 8)
         doubt -= apart * np.log(apart.mean() + 1e-300)
-        failing = emulator.seems_to_fail(near).mean()
         if doubt.mean() <= allowed or closing.is_spent(doubt.mean() / allowed):
             break
         closing.run(near, patchwork.likeliest(near), doubt)
@@ -166,7 +165,7 @@ def _patched(
         f"{doubt.mean():.2g} nats in doubt. Raise the tolerance to twice that."
     )
     newest, older = source(patchwork), source(history[0])
-    error = np.array([doubt.mean()])
+    error, failing = np.array([doubt.mean()]), emulator.seems_to_fail(near).mean()
     return Surrogate(
         features, newest, older, error, 2 * float(failing), fault * bool(error > allowed)
     )

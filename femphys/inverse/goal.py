@@ -8,6 +8,7 @@ import numpy as np
 from femphys.core.estimate import Estimate
 from femphys.inverse.fit import Fit
 
+ROUGH = 0.1  # nats; enough to see where the mass is
 _MAX_GUIDES = 16
 
 
@@ -71,3 +72,8 @@ def spread_over(targets: np.ndarray) -> np.ndarray:
     golden = np.arange(_MAX_GUIDES) * (np.sqrt(5) - 1) / 2 % 1
     chosen = np.append((golden * len(targets)).astype(int), len(targets) - 1)
     return targets if len(targets) <= _MAX_GUIDES else targets[np.unique(chosen)]
+
+
+def worst_of(overshoot: np.ndarray) -> np.ndarray:
+    """Where errors are furthest over the allowed ones: up to four more targets to steer by."""
+    return np.argsort(-overshoot)[: min(4, int(np.sum(overshoot > 1)))]

@@ -12,14 +12,13 @@ import numpy as np
 from femphys.core.chunks import chunks
 from femphys.core.estimate import Estimate
 from femphys.inverse.fit import Fit
-from femphys.inverse.goal import Goal, errors_of, spread_over
+from femphys.inverse.goal import ROUGH, Goal, errors_of, spread_over, worst_of
 from femphys.inverse.likelihood import Fields
 from femphys.inverse.problem import Method, Problem
 from femphys.surrogates.emulation.emulator import Emulator
 from femphys.surrogates.emulation.patching import Closing, patchwork_of
 from femphys.surrogates.emulation.patchwork import Patchwork
 
-_ROUGH = 0.1  # nats; enough to see where the mass is
 _FINEST = 3e-4  # nats; a RIIG that asks for more keeps its error
 _DRAWS = 2**15
 # Doubts around different runs cancel like independent errors, but for a part that they have in
@@ -134,7 +133,7 @@ def mend(
     while True:
         patchwork = patchwork_of(emulator, shapes, with_failures=exact.likelihood.cuts_prior)
         hedged = Hedged(exact.likelihood, patchwork)
-        doubts = fit_each(guides, np.full(len(guides), max(_ROUGH, goal.tolerance)))
+        doubts = fit_each(guides, np.full(len(guides), max(ROUGH, goal.tolerance)))
         allowed = np.maximum(goal.allowed(fits), min(goal.required, _FINEST))
         excess = max((own.error / allowed[target] for target, own in doubts.items()), default=0)
         spent = closing.is_spent(excess) or margin < 0.2 or not doubts
@@ -144,7 +143,7 @@ def mend(
             overshoot = errors_of(fits)[late] / allowed[late]
             if spent or overshoot.max() <= 1:
                 return fits, hedged
-            worst = late[np.argsort(-overshoot)[: min(4, int(np.sum(overshoot > 1)))]]
+            worst = late[worst_of(overshoot)]
             margin *= 0.7 if np.isin(worst, guides).all() else 0.95
             guides = np.union1d(guides, worst)
         steering = [(doubts[target], target) for target in guides if target in doubts]

@@ -8,12 +8,11 @@ from femphys.core.errors import OutOfRuns
 from femphys.inverse.emulation.audit import Audit, within
 from femphys.inverse.emulation.modes import other_modes
 from femphys.inverse.fit import Fit
-from femphys.inverse.goal import Goal, errors_of, spread_over
+from femphys.inverse.goal import ROUGH, Goal, errors_of, spread_over, worst_of
 from femphys.inverse.methods import Recipe
 from femphys.inverse.problem import Problem
 from femphys.surrogates.emulation.emulator import MAX_FITTED_RUNS, Emulator, Progress
 
-_ROUGH = 0.1  # nats; enough to see where the mass is
 _OWN_RUNS = 0.6  # of max_runs; what mends a polynomial needs the rest
 
 
@@ -42,7 +41,7 @@ def through_surrogate(
         ]
 
     while True:
-        loose = np.full(len(guides), max(_ROUGH, goal.tolerance))
+        loose = np.full(len(guides), max(ROUGH, goal.tolerance))
         rough = recipe.scout(problem.prior.dimension)(problem, guides, loose, seed)
         allowed = goal.allowed(rough) if goal.pairs else np.full(len(everyone), goal.required)
         found = _audit(problem, emulator, guides, rough, guides)
@@ -56,12 +55,12 @@ def through_surrogate(
         if spent and (hopeless or all_far_off) and len(guides) == len(everyone):
             return [fit.with_more_error(np.inf) for fit in rough]
         if spent or (checked and excess < margin):
-            no_finer_than_is_sound = np.maximum(allowed, np.minimum(errors, _ROUGH))
+            no_finer_than_is_sound = np.maximum(allowed, np.minimum(errors, ROUGH))
             fits = fit_all(no_finer_than_is_sound)
             overshoot = (errors_of(fits) + risk * np.array([f.hidden for f in fits])) / allowed
             if spent or overshoot.max() <= 1 or margin < 0.1 or any(fit.fault for fit in fits):
                 return fits
-            worst = np.argsort(-overshoot)[: min(4, int(np.sum(overshoot > 1)))]
+            worst = worst_of(overshoot)
             margin *= 0.6 if np.isin(worst, guides).all() else 0.9
             guides = np.union1d(guides, worst)
         shares = (found.share.T + risk * found.hidden) / allowed[found.target]
