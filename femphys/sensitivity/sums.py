@@ -49,6 +49,7 @@ class Sums:
         self._sums = np.zeros((REPLICATES, terms, len(self._centre)))
         self._peak = np.zeros_like(self._centre)
         self._peak_of_ends = np.zeros_like(self._centre)
+        self._peak_of_swaps = np.zeros((len(self.layout.labels), len(self._centre)))
         self._failed_rows = np.zeros_like(self._centre)
 
     def add(self, values: np.ndarray) -> None:
@@ -64,13 +65,14 @@ class Sums:
             self.failed_runs += int(failed.any(axis=1).sum())
             self._failed_rows += failed.any(axis=2).sum(axis=(0, 2))
             f[failed] = 0.0
-        peaks = np.maximum(f.max(axis=(0, 3)), -f.min(axis=(0, 3)))
+        peaks = _peaks(f)
         self._peak = np.maximum(self._peak, peaks.max(axis=1))
         self._peak_of_ends = np.maximum(self._peak_of_ends, peaks[:, [0, -1]].max(axis=1))
         sets = len(self.layout.labels)
         a, b = f[:, :, :1], f[:, :, -1:]
         mixed = f[:, :, 1 : 1 + sets]
         from_a = mixed - a
+        self._peak_of_swaps = np.maximum(self._peak_of_swaps, _peaks(from_a).T)
         terms = [
             (a + b).sum(axis=-1) / 2,
             np.vecdot(a, b),
@@ -89,9 +91,9 @@ class Sums:
     def table(self) -> IndexTable:
         """The error comes from the scatter between replicates.
 
-        It is at least the share of the variance that the most extreme run holds, because a heavy
-        tail or a rare jump may hide another like it. To that is added the most that failed runs
-        could change, if their values lie within the range of the others.
+        It is at least the effect of one more extreme run, which a heavy tail or a rare jump may
+        hide. To that is added the most that failed runs could change, if their values lie within
+        the range of the others.
         """
         means = self._sums / self.rows
         shift = means[:, 0].mean(axis=0)
@@ -114,13 +116,21 @@ class Sums:
         correction, standard_error = _controlled_mean(deviations, controls)
         value += correction
         per_run = 1 / (unit * REPLICATES * self.rows)
-        error = np.maximum(_STANDARD_ERRORS * standard_error, self._peak_of_ends**2 * per_run)
+        # Such a run adds to V, and to an index by the most that its inputs have ever changed f.
+        peak = self._peak_of_ends**2
+        extreme = np.minimum(self._peak_of_swaps[own] ** 2 + np.abs(value) * peak, peak)
+        error = np.maximum(_STANDARD_ERRORS * standard_error, extreme * per_run)
         failure_error = 2 * self._peak**2 * per_run * self._failed_rows
         unknown = constant & (self._failed_rows == REPLICATES * self.rows)
         failure_error[unknown] = np.inf
         indices = Estimate(value, error + failure_error)
         mean = self._centre + shift
         return IndexTable(indices, mean, variance, constant & ~unknown, failure_error)
+
+
+def _peaks(f: np.ndarray) -> np.ndarray:
+    """The largest size over replicates and rows."""
+    return np.maximum(f.max(axis=(0, 3)), -f.min(axis=(0, 3)))
 
 
 def _controlled_mean(

@@ -113,6 +113,13 @@ def test_a_failing_region_is_refused(max_runs):
     assert caught.value.runs.used < 20_000
 
 
+def test_a_heavy_tail_that_many_inputs_share_is_answered():
+    """No one input can make a run extreme, so such a run says little about any index."""
+    model, prior, first, total = log_normal(np.full(20, 0.17))
+    miss, error = misses(fp.sobol(model, prior, max_runs=800_000), first, total)
+    assert np.mean(miss <= error) >= 0.9 and np.max(error) <= 0.01
+
+
 def test_an_infinite_variance_is_refused_with_the_estimate():
     model = fp.vectorised(lambda a, b: {"y": a + b})
     with pytest.raises(fp.Untrustworthy, match="logarithm") as caught:
