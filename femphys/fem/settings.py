@@ -17,8 +17,8 @@ class Settings:
     - `reuse`: keep a Jacobian or its preconditioner while that pays. False gives plain Newton.
     - `direct_limit`: the most unknowns in a block that is factorised. A larger one calls for
       Newton-Krylov with multigrid. By default 200,000 in 2D and 8,000 in 3D.
-    - `petsc`: PETSc options without the dash. Those of one block start with `fieldsplit_NAME_`,
-      after its first field. The others go to Newton's SNES and KSP.
+    - `petsc`: PETSc options. Those of one block start with `fieldsplit_NAME_`, after its first
+      field. The others go to Newton's SNES and KSP.
     """
 
     tolerance: float = 1e-8
@@ -32,6 +32,7 @@ class Settings:
         for tolerance in (self.tolerance, self.output_tolerance):
             if not 1e-13 <= tolerance < 1:
                 raise InputError(f"A solver tolerance must lie in [1e-13, 1), not {tolerance}.")
+        object.__setattr__(self, "petsc", {k.lstrip("-"): v for k, v in self.petsc.items()})
         # Other types skip the test of the Newton step, and some call any state converged.
         if self.petsc.get("snes_type", "newtonls") != "newtonls":
             raise InputError("`snes_type` must stay newtonls. Choose a snes_linesearch_type.")

@@ -9,6 +9,7 @@ import numpy as np
 from femphys.core.errors import InputError, RunFailed, unknown_name
 from femphys.fem.coupling import stages
 from femphys.fem.problem import Problem
+from femphys.fem.solver import options
 from femphys.fem.solver.newton import NotConverged
 from femphys.fem.solver.stage import Stage
 from femphys.fem.terms import Computed, symbols_of
@@ -44,6 +45,8 @@ class Simulation:
             )
             for i, group in enumerate(groups)
         ]
+        self._systems = [stage.system for stage in self._stages]
+        options.check_blocks(self._systems, problem.settings.petsc)
         self._settles = [problem.kept.isdisjoint(group) for group in groups]
         self.unknowns = sum(problem.fields[name].size for group in groups for name in group)
 
@@ -91,7 +94,7 @@ class Simulation:
     @property
     def totals(self) -> dict[str, int]:
         """The work of the last run: Newton steps, their inner iterations, and Jacobians built."""
-        work = [stage.system.work for stage in self._stages]
+        work = [system.work for system in self._systems]
         return {key: self.earlier_work[key] + sum(w[key] for w in work) for key in work[0]}
 
     def close(self) -> None:
@@ -151,6 +154,7 @@ class Simulation:
         except RunFailed:
             self._set_clock(before, time - before)
             raise
+        options.warn_of_unread(self._systems)
 
     def _keep_as_old(self) -> None:
         for field in self.problem.fields.values():

@@ -81,12 +81,27 @@ def test_options_reach_petsc():
     [
         ({"snes_type": "ksponly"}, "must stay newtonls"),
         ({"pc_type": "lu", "pc_factor_mat_solver_type": "absent"}, "absent"),
-        ({"ksp_rtol": "tight"}, "tight"),
+        ({"-ksp_rtol": "tight"}, "tight"),
+        ({"fieldsplit_aa_pc_type": "ilu"}, "Unknown block 'aa'. Did you mean 'a'"),
     ],
 )
 def test_options_that_cannot_work_are_refused(options, message):
     with pytest.raises(InputError, match=message):
         Manufactured(settings=fem.Settings(reuse=False, petsc=options))()
+
+
+@pytest.mark.parametrize("several_fields", [False, True])
+@pytest.mark.parametrize("how", [{}, {"reuse": False}, {"direct_limit": 0}])
+def test_a_misspelt_option_is_named_and_no_other(how, several_fields):
+    problem, parameters = rod(cells=40), {"rate": 1, "growth": 0.5}
+    block = "a" if several_fields else next(iter(problem.fields))
+    options = {f"fieldsplit_{block}_{key}": "lu" for key in ("pc_type", "pc_tpye")}
+    problem.settings = fem.Settings(petsc=options | {"ksp_max_it": 99, "snes_max_it": 20}, **how)
+    with pytest.warns(UserWarning, match=f"ignored fieldsplit_{block}_pc_tpye: misspelt"):
+        if several_fields:
+            Manufactured(settings=problem.settings)()
+        else:
+            fem.Simulation(problem).run(parameters)
 
 
 def test_no_option_passes_an_unsolved_step():

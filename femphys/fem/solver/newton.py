@@ -130,7 +130,7 @@ class Newton:
             snes.setLineSearchPreCheck(self._inspect)
             ksp.getPC().setType("python")
             ksp.getPC().setPythonContext(self)
-            with options.applied(prefix, _DEFAULTS | chosen):
+            with options.applied(system, prefix, _DEFAULTS | chosen):
                 snes.setFromOptions()
                 snes.solve(None, x)
             system.work["krylov_iterations"] += snes.getLinearSolveIterations()

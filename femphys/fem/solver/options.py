@@ -2,12 +2,14 @@
 
 import contextlib
 import itertools
-from collections.abc import Iterator, Mapping
+import re
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from petsc4py import PETSc
 
-from femphys.core.errors import InputError
+from femphys.core.errors import InputError, unknown_name
 from femphys.fem.solver.splits import Split
 from femphys.fem.solver.system import System
 
@@ -76,9 +78,11 @@ def new_prefix() -> str:
 
 
 @contextlib.contextmanager
-def applied(prefix: str, options: Mapping[str, Any]) -> Iterator[None]:
-    """Hold options in PETSc's global database for the length of the block only."""
-    database = PETSc.Options(prefix)
+def applied(
+    system: System, prefix: str, options: Mapping[str, Any], split: Split | None = None
+) -> Iterator[None]:
+    """Hold options in PETSc's global database meanwhile. A lone `split` drops its own prefix."""
+    database, own = PETSc.Options(prefix), f"fieldsplit_{split.name}_" if split else ""
     try:
         for key, value in options.items():
             database[key] = value
@@ -89,5 +93,30 @@ def applied(prefix: str, options: Mapping[str, Any]) -> Iterator[None]:
         cause = " ".join(line[4:] for line in str(error).splitlines()[1:] if "() at " not in line)
         raise InputError(f"PETSc cannot use the solver's options: {cause}") from None
     finally:
+        for name in system.problem.settings.petsc:
+            if (key := name.removeprefix(own)) in options:
+                is_read = database.used(prefix + key)  # this call alone wants the whole name
+                system.options_read[name] = system.options_read.get(name) or is_read
         for key in options:
             del database[key]
+
+
+def check_blocks(systems: Sequence[System], chosen: Mapping[str, Any]) -> None:
+    blocks = [split.name for system in systems for split in system.splits]
+    for key in chosen:
+        rest = key.removeprefix("fieldsplit_")
+        if rest != key and not rest.startswith(tuple(f"{name}_" for name in blocks)):
+            name = re.split(r"_(?:ksp|pc|mat|mg|sub)_", rest)[0]
+            raise InputError(f"The PETSc option {key}: {unknown_name('block', name, blocks)}")
+
+
+def warn_of_unread(systems: Sequence[System]) -> None:
+    """It is no error, since an option for multigrid goes unread on a mesh that is factorised."""
+    offered = [pair for system in systems for pair in system.options_read.items()]
+    unread = {key for key, _ in offered} - {key for key, is_read in offered if is_read}
+    if unread and systems[0].comm.rank == 0:
+        warnings.warn(
+            f"PETSc has ignored {', '.join(sorted(unread))}: misspelt, or not an option of the "
+            "solvers in use.",
+            stacklevel=1,
+        )

@@ -51,7 +51,8 @@ class Preconditioner:
         self._pc, prefix = self._own(PETSc.PC().create(system.comm)), options.new_prefix()
         self._pc.setOptionsPrefix(prefix)
         self._pc.setOperators(self._nest if len(blocks) > 1 else own[0].matrix)
-        with options.applied(prefix, self._options(monolithic)):
+        only = system.splits[0] if len(blocks) == 1 else None
+        with options.applied(system, prefix, self._options(monolithic), only):
             self._pc.setFromOptions()
             names = [split.name for split in system.splits]
             self._pc.setFieldSplitIS(*zip(names, self._nest.getNestISs()[0], strict=True))

@@ -82,7 +82,7 @@ class _BlockSolver:
         self._block, self._version, prefix = block, block.version, options.new_prefix()
         self.ksp = PETSc.KSP().create(system.comm)
         self.ksp.setOptionsPrefix(prefix)
-        with options.applied(prefix, options.block_options(system, split)):
+        with options.applied(system, prefix, options.block_options(system, split), split):
             self.ksp.setOperators(block.matrix)
             self.ksp.setFromOptions()
             self._plain, self._by_node = is_plain_lu(self.ksp.getPC()), None

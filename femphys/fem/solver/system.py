@@ -59,6 +59,7 @@ class System:
             self._sources += [(field, t) for t in terms if isinstance(t, Source)]
         self._integrals = [Integrals(problem, fields) for fields in by_mesh.values()]
         self._products = Products(problem, linear, self.slice_of) if linear else None
+        self.options_read: dict[str, bool] = {}  # of the user's that PETSc has been offered
         self.restart()
 
     def restart(self) -> None:
