@@ -13,6 +13,7 @@ A model may say more about itself through attributes, all of them optional:
 A model with no answer at some parameters raises `RunFailed`, or returns NaN there.
 """
 
+import difflib
 import functools
 import inspect
 from collections.abc import Callable, Collection, Mapping
@@ -52,6 +53,19 @@ def is_expensive(model: Model) -> bool:
 
 def units_of(model: Model) -> dict[str, str]:
     return dict(_attribute(model, "units", {}))
+
+
+def check_units(model: Model, fields: Collection[str]) -> None:
+    """Refuse a unit under a misspelt name, since the field's data would not be converted to it."""
+    units, names = units_of(model), [*fields, *(accepted_names(model) or ())]
+    columns = [name for names in getattr(model, "sensor_columns", {}).values() for name in names]
+    without = {name.lower(): name for name in names if name not in units}
+    for stray in (key for key in units if key not in {*names, *columns}):
+        for near in difflib.get_close_matches(stray.lower(), without, n=1, cutoff=0.8):
+            raise InputError(
+                f"The model has a unit for {stray!r}, which it neither takes nor returns, and none "
+                f"for {without[near]!r}. Mend that name in `units`, or give both a unit."
+            )
 
 
 def _attribute(model: Model, name: str, default: Any) -> Any:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from femphys.core.errors import InputError, RunFailed
-from femphys.core.model import Model, is_expensive, is_vectorised
+from femphys.core.model import Model, check_units, is_expensive, is_vectorised
 from femphys.runs import ranks
 from femphys.runs.combine import Combined, Part
 from femphys.runs.engines.arrays import ArraySolver
@@ -28,6 +28,7 @@ class Session:
             self._solvers.append(
                 ArraySolver(part.model) if cheap else Solver(part.model, options, before)
             )
+        self._unchecked = {id(s): p.model for s, p in zip(self._solvers, self._parts, strict=True)}
         self._all_cheap = all(isinstance(solver, ArraySolver) for solver in self._solvers)
         self._sources: dict[tuple, dict[str, str]] = {}
         self._progress = options.get("progress") if ranks.is_first_rank() else None
@@ -110,6 +111,9 @@ class Session:
             point = {name: value[0] for name, value in free.items() if value.ndim == 1} | fixed
             which = "The run failed" if n == 1 else f"All {n:,} runs failed. The first failed"
             raise RunFailed(f"{which} at {describe_point(point)}: {reasons[0]}")
+        if fields and id(solver) in self._unchecked:
+            check_units(self._unchecked[id(solver)], fields)
+            del self._unchecked[id(solver)]
         return fields, reasons
 
     def close(self) -> None:

@@ -176,3 +176,17 @@ fp.infer(lambda a: {"y": a}, {"a": stats.norm()}, {"y": fp.Observed(0.5, std=1)}
 print([name for name in ("mpi4py", "petsc4py", "dolfinx") if name in sys.modules])
 """
     assert python(source) == "[]"
+
+
+@pytest.mark.parametrize("typed", ["Pressure", "presure", "stifness"])
+def test_a_unit_under_a_misspelt_name_is_refused(typed):
+    def model(stiffness, time_step=1):
+        return {"pressure": stiffness}
+
+    prior, x = {"stiffness": stats.norm()}, np.ones((1, 1))
+    model.units = {typed: "kPa"}
+    with pytest.raises(fp.InputError, match=f"unit for '{typed}'"), Runs(model, prior) as runs:
+        runs(x)
+    model.units = {"pressure": "kPa", "time": "s", "pressure_2": "kPa"}
+    with Runs(model, prior) as runs:
+        assert runs(x)["pressure"] == 1
