@@ -11,6 +11,7 @@ from femphys.core.chunks import chunks
 from femphys.core.prior import Prior
 from femphys.inverse.fit import Fit
 from femphys.inverse.likelihood import Fields, Likelihood
+from femphys.surrogates.emulation.committee import Committee
 from femphys.surrogates.emulation.emulator import Emulator
 from femphys.surrogates.emulation.patchwork import Patchwork
 
@@ -36,7 +37,7 @@ class Problem:
     def predict(self, target: Any, z: np.ndarray) -> Fields:
         """At least the targets' fields. Neighbours that differ only in noise levels share a run."""
         model_z, source = z[:, : self.likelihood.model_dimension], self.source
-        if isinstance(source, Emulator | Patchwork):  # which pay for each field
+        if isinstance(source, Emulator | Patchwork | Committee):  # which pay for each field
             source = functools.partial(source, names=self.likelihood.fields_of(target))
         new = np.append(True, np.any(model_z[1:] != model_z[:-1], axis=1))
         if new.all():

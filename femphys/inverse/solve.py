@@ -85,8 +85,9 @@ def solve(
         route, mend, method = "a patchwork of local surrogates", patched.mend, recipe.on_patches
     else:
         route, mend, method = "a surrogate, corrected by true runs", reweighting.mend, recipe.method
-    fits, mended = mend(method, exact, emulator, goal, fits, everyone[late], seed)
-    return solution(fits, [mended if is_late else emulated for is_late in late], route)
+    mended = mend(method, exact, emulator, goal, fits, everyone[late], seed)
+    pairs = [mended.get(target, (fit, emulated)) for target, fit in enumerate(fits)]
+    return solution([fit for fit, _ in pairs], [problem for _, problem in pairs], route)
 
 
 def _late(fits: list[Fit], recipe: Recipe, goal: Goal) -> np.ndarray:

@@ -5,19 +5,16 @@ wherever one of them has, and their disagreement is its error.
 """
 
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
-from femphys.core.chunks import chunks
 from femphys.core.estimate import Estimate
+from femphys.inverse.emulation.hedged import Hedged, log_average
 from femphys.inverse.fit import Fit
 from femphys.inverse.goal import ROUGH, Goal, errors_of, spread_over, worst_of
-from femphys.inverse.likelihood import Fields
 from femphys.inverse.problem import Method, Problem
 from femphys.surrogates.emulation.emulator import Emulator
 from femphys.surrogates.emulation.patching import Closing, patchwork_of
-from femphys.surrogates.emulation.patchwork import Patchwork
 
 _FINEST = 3e-4  # nats; a RIIG that asks for more keeps its error
 _DRAWS = 2**15
@@ -26,37 +23,6 @@ _DRAWS = 2**15
 _IN_COMMON_AT_BORDERS, _IN_COMMON = 0.1, 0.5
 _BEYOND_THE_RUNS = 0.5  # the doubt where no patch can contradict another
 _PATCHWORK_SHARE = 0.7  # of the allowed error; the method has the rest
-
-
-@dataclass(frozen=True)
-class Hedged(Problem):
-    source: Patchwork
-
-    def by_patch(self, target: Any, z: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The runs around each point, their chances, and log L by each one's patch."""
-        model_z = z[:, : self.likelihood.model_dimension]
-        runs, chance = self.source.around(model_z)
-        logs, names = np.empty(runs.shape), self.likelihood.fields_of(target)
-        for rows in chunks(len(z), 8 * self.width, 2**21, fewest=64):
-            targets = target[rows] if np.ndim(target) else target
-            for corner, run in enumerate(runs[rows].T):
-                fields = self.source.by_patch(model_z[rows], run, names)
-                logs[rows, corner] = self.likelihood(targets, z[rows], fields)
-        return runs, chance, np.fmax(logs, -np.inf)
-
-    def fields_at_draws(self, target: int, z: np.ndarray) -> Fields:
-        runs, chance, logs = self.by_patch(target, z)
-        likeliest = runs[np.arange(len(z)), np.argmax(logs + np.log(chance), axis=1)]
-        return self.source.by_patch(z[:, : self.likelihood.model_dimension], likeliest)
-
-    def _log_likelihood(self, target: Any, z: np.ndarray) -> np.ndarray:
-        return _log_average(*self.by_patch(target, z)[1:])
-
-
-def _log_average(chance: np.ndarray, logs: np.ndarray) -> np.ndarray:
-    top = np.maximum(logs.max(axis=1), -1e300)
-    with np.errstate(divide="ignore"):
-        return top + np.log(np.sum(chance * np.exp(logs - top[:, None]), axis=1))
 
 
 @dataclass(frozen=True)
@@ -74,8 +40,8 @@ class _Doubts:
     @classmethod
     def of(cls, hedged: Hedged, emulator: Emulator, target: int, fit: Fit) -> "_Doubts":
         z, weight = fit.into_the_tails(_DRAWS, emulator.rng)
-        runs, chance, logs = hedged.by_patch(target, z)
-        average = _log_average(chance, logs)
+        runs, chance, logs = hedged.by_rival(target, z)
+        average = log_average(chance, logs)
         weight = weight * (average > -np.inf)
         average = np.where(weight > 0, average, 0)
         ratio = np.exp(np.minimum(logs - average[:, None], 50))
@@ -113,8 +79,8 @@ def mend(
     fits: list[Fit],
     late: np.ndarray,
     seed: int,
-) -> tuple[list[Fit], Problem]:
-    """The `fits` with those of the `late` targets replaced, and the problem that they solve."""
+) -> dict[int, tuple[Fit, Problem]]:
+    """For each `late` target a new fit, and the problem that it solves."""
     guides, fits = spread_over(late), list(fits)
     shapes: list[np.ndarray] = []
 
@@ -142,7 +108,7 @@ def mend(
             doubts = fit_each(late, (1 - _PATCHWORK_SHARE) * allowed[late] * max(excess, 1))
             overshoot = errors_of(fits)[late] / allowed[late]
             if spent or overshoot.max() <= 1:
-                return fits, hedged
+                return {target: (fits[target], hedged) for target in late.tolist()}
             worst = late[worst_of(overshoot)]
             margin *= 0.7 if np.isin(worst, guides).all() else 0.95
             guides = np.union1d(guides, worst)

@@ -7,6 +7,7 @@ import numpy as np
 from femphys.core.errors import OutOfRuns
 from femphys.inverse.emulation.audit import Audit, within
 from femphys.inverse.emulation.modes import other_modes
+from femphys.inverse.emulation.trial import passes_trial
 from femphys.inverse.fit import Fit
 from femphys.inverse.goal import ROUGH, Goal, errors_of, spread_over, worst_of
 from femphys.inverse.methods import Recipe
@@ -14,6 +15,7 @@ from femphys.inverse.problem import Problem
 from femphys.surrogates.emulation.emulator import MAX_FITTED_RUNS, Emulator, Progress
 
 _OWN_RUNS = 0.6  # of max_runs; what mends a polynomial needs the rest
+_MOST_FAILED_TRIALS = 2
 
 
 def through_surrogate(
@@ -40,6 +42,7 @@ def through_surrogate(
             for fit, error, mass in zip(fits, errors, hidden, strict=True)
         ]
 
+    on_trial, failed_trials = not emulator.is_enclosed, 0
     while True:
         loose = np.full(len(guides), max(ROUGH, goal.tolerance))
         rough = recipe.scout(problem.prior.dimension)(problem, guides, loose, seed)
@@ -50,10 +53,19 @@ def through_surrogate(
         checked = progress.rounds > 0  # by runs that it had not seen
         stalled = progress.has_stalled(excess, len(emulator.z))
         hopeless = excess > recipe.hopeless
-        spent = (stalled and not hopeless) or len(emulator.z) >= patience
+        spent = (stalled and not (hopeless and emulator.is_enclosed)) or len(emulator.z) >= patience
+        is_refuted = failed_trials == _MOST_FAILED_TRIALS or (spent and on_trial)
         all_far_off = brief and np.all(errors > 2 * allowed)
-        if spent and (hopeless or all_far_off) and len(guides) == len(everyone):
+        if (is_refuted or (spent and (hopeless or all_far_off))) and len(guides) == len(everyone):
             return [fit.with_more_error(np.inf) for fit in rough]
+        focus = {
+            name: found.z[problem.likelihood.restricted(name).observes(found.target)]
+            for name in emulator.fits
+        }
+        if on_trial and not spent and checked and excess < margin:
+            on_trial = not passes_trial(emulator, rough, focus)
+            failed_trials += on_trial
+            continue
         if spent or (checked and excess < margin):
             no_finer_than_is_sound = np.maximum(allowed, np.minimum(errors, ROUGH))
             fits = fit_all(no_finer_than_is_sound)
@@ -64,10 +76,6 @@ def through_surrogate(
             margin *= 0.6 if np.isin(worst, guides).all() else 0.9
             guides = np.union1d(guides, worst)
         shares = (found.share.T + risk * found.hidden) / allowed[found.target]
-        focus = {
-            name: found.z[problem.likelihood.restricted(name).observes(found.target)]
-            for name in emulator.fits
-        }
         growth = 0.5 if excess > 10 * recipe.hopeless else 0.2
         try:
             emulator.refine(found.z, dict(zip(emulator.fits, shares, strict=True)), focus, growth)

@@ -1,23 +1,24 @@
-"""Mending a posterior on a surrogate with true runs at some of its draws.
+"""Mending posteriors on a surrogate with true runs, whose scatter gives the error.
 
-The true posterior is the surrogate's times exp(e), with e = true log L - surrogate's log L.
+With few parameters the surrogate stays the polynomial. With many it is a committee, which learns
+from those runs and starts afresh for as long as that saves more runs than it costs.
 """
 
-from dataclasses import replace
+from dataclasses import dataclass
 
 import numpy as np
 from scipy import special
 
-from femphys.core.estimate import Estimate
+from femphys.inverse.emulation.correction import Correction
 from femphys.inverse.emulation.modes import where_unsure
+from femphys.inverse.emulation.schooling import School
 from femphys.inverse.fit import Fit
 from femphys.inverse.goal import Goal
 from femphys.inverse.problem import Method, Problem
-from femphys.inverse.sampling.target import effective_size, normalised
-from femphys.surrogates.emulation.emulator import Emulator
+from femphys.surrogates.emulation.emulator import MAX_FITTED_RUNS, Emulator
 
 _FIRST, _MOST = 64, 5_000  # runs for one posterior
-_DEVIATIONS = 3.0
+_METHOD_SHARE = 0.2  # of the tolerance
 
 
 def mend(
@@ -28,73 +29,76 @@ def mend(
     fits: list[Fit],
     late: np.ndarray,
     seed: int,
-) -> tuple[list[Fit], Problem]:
-    """The `fits` with those of the `late` targets mended, and the surrogate's problem."""
-    surrogate, fits = Problem(exact.likelihood, emulator), list(fits)
-    for position, target in enumerate(late):
+) -> dict[int, tuple[Fit, Problem]]:
+    """For each `late` target a new fit, and the problem that it solves."""
+    polynomial, school, mended = Problem(exact.likelihood, emulator), School(exact, emulator), {}
+    for position, target in enumerate(late.tolist()):
         budget = min(emulator.runs.remaining // (len(late) - position), _MOST)
         if budget >= _FIRST // 2:
-            [fit] = method(surrogate, late[[position]], np.array([goal.required / 4]), seed)
-            fits[target] = _mended(fit, target, surrogate, exact, goal.required, budget, seed)
+            end = emulator.runs.used + budget
+            job = _Job(method, emulator, school, target, goal.required, end, seed)
+            mended[target] = job.finish(fits[target], polynomial)
         elif target == goal.prior_target:
-            fits[target] = fits[target].with_more_error(np.inf)
-    return fits, surrogate
+            mended[target] = fits[target].with_more_error(np.inf), polynomial
+    return mended
 
 
-def _mended(
-    fit: Fit,
-    target: int,
-    surrogate: Problem,
-    exact: Problem,
-    tolerance: float,
-    budget: int,
-    seed: int,
-) -> Fit:
-    """`fit` is on the surrogate, and its errors are the method's alone."""
-    z = fit.draw(budget, np.random.default_rng([seed, target]))
-    approximate = surrogate.log_likelihood(target, z)
-    elsewhere = _doubt_elsewhere(fit, target, surrogate)
-    e = np.empty(0)
-    while len(e) < budget:
-        rows = slice(len(e), max(_FIRST, 3 * len(e) // 2))
-        e = np.append(e, exact.log_likelihood(target, z[rows]) - approximate[rows])
-        weight, log_mass = normalised(np.fmax(e, -np.inf))
-        hidden = float(np.isnan(e).mean())
-        if not weight.any():
-            return replace(fit.with_more_error(np.inf), hidden=hidden)
-        before = approximate[: len(e)]
-        after = np.where(weight > 0, before + e, 0)
-        change = weight @ after - before.mean() - log_mass
-        # Each draw's pull on the evidence and on the gain.
-        on_mass = len(e) * weight - 1
-        on_gain = len(e) * weight * (after - weight @ after) - (before - before.mean()) - on_mass
-        error = _DEVIATIONS * max(on_mass.std(), on_gain.std()) / np.sqrt(len(e)) + 1 / len(e)
-        if effective_size(weight) < len(e) / 3:  # the true posterior reaches beyond the draws
-            error = max(error, 1.0)
-        is_failing = not exact.likelihood.cuts_prior and hidden > error + tolerance
-        if error + fit.gain.error + elsewhere <= tolerance or is_failing or elsewhere > tolerance:
-            break
+@dataclass(frozen=True)
+class _Job:
+    """One target, which may run the model until the analysis has used `end` runs."""
 
-    tilt = _trend(z[: len(e)], before, e, fit)
-    mended = replace(
-        fit,
-        weight=special.softmax(np.log(fit.weight) + tilt),
-        log_likelihood=fit.log_likelihood + tilt,
-        log_evidence=fit.log_evidence + Estimate(log_mass, 0.0),
-        gain=Estimate(max(float(fit.gain.value + change), 0.0), fit.gain.error),
-        hidden=hidden,
-    )
-    return mended.with_more_error(error + elsewhere)
+    method: Method
+    emulator: Emulator
+    school: School
+    target: int
+    tolerance: float
+    end: int
+    seed: int
 
+    @property
+    def _left(self) -> int:
+        return self.end - self.emulator.runs.used
 
-def _trend(z: np.ndarray, log_likelihood: np.ndarray, e: np.ndarray, fit: Fit) -> np.ndarray:
-    """e at all of the fit's points, as far as a straight line in z and log L can tell."""
-    ran = np.isfinite(e)
-    known = np.column_stack([np.ones(len(z)), z, log_likelihood])[ran]
-    if len(known) < 2 * known.shape[1]:
-        return np.zeros(len(fit.z))
-    line = np.linalg.lstsq(known, e[ran])[0]
-    return line[0] + fit.z @ line[1:-1] + fit.log_likelihood * line[-1]
+    def finish(self, fit: Fit, surrogate: Problem) -> tuple[Fit, Problem]:
+        learns = not self.emulator.is_enclosed and bool(surrogate.likelihood.observes(self.target))
+        rng, needed = np.random.default_rng([self.seed, self.target]), np.inf
+        while True:
+            if learns:
+                tests = min(max(len(self.school) // 16, 12), self._left // 4)
+                surrogate, is_lost = self.school.teach(self.target, fit, tests)
+            own = np.array([_METHOD_SHARE * self.tolerance])
+            [fit] = self.method(surrogate, np.array([self.target]), own, self.seed)
+            if not len(fit.z):
+                return fit, surrogate
+            if learns:
+                fit = fit.with_more_error(np.inf if is_lost else 0)
+            else:
+                fit = fit.with_more_error(_doubt_elsewhere(fit, self.target, surrogate))
+            correction = Correction(fit, surrogate, self.target, self.school, self._left, rng)
+            if self._correct(correction, fit, learns, needed):
+                return correction.applied(), surrogate
+            needed = correction.runs_for((1 - _METHOD_SHARE) * self.tolerance)
+
+    def _correct(self, correction: Correction, fit: Fit, learns: bool, before: float) -> bool:
+        """Add runs. False if learning promises more, given the runs that were needed `before`."""
+        while len(correction) < correction.most:
+            correction.extend(max(_FIRST, len(self.school) // 4 * learns, 3 * len(correction) // 2))
+            if correction.failing > correction.error + self.tolerance:
+                return True
+            # A committee's flaws are rare and large, so a first batch can easily miss them.
+            is_tested = len(correction) >= 2 * _FIRST or not learns
+            if is_tested and correction.error + fit.gain.error <= self.tolerance:
+                return True
+            needed, known = (
+                correction.runs_for((1 - _METHOD_SHARE) * self.tolerance),
+                len(self.school),
+            )
+            is_vain, more = fit.bias > self.tolerance, needed - len(correction)
+            can_learn = learns and max(known / 2, _FIRST) < self._left and known < MAX_FITTED_RUNS
+            pays = more > self._left / 2 or (more > known / 2 and needed < before / 1.5)
+            if is_vain or (can_learn and pays):
+                return not can_learn
+        return True
 
 
 def _doubt_elsewhere(fit: Fit, target: int, surrogate: Problem) -> float:

@@ -66,6 +66,11 @@ class Emulator:
     def failed(self) -> np.ndarray:
         return np.any(list(self._failures.values()), axis=0)
 
+    @property
+    def is_enclosed(self) -> bool:
+        """Whether the parameters are so few that runs can surround each point that matters."""
+        return self.prior.dimension <= 3
+
     def __call__(self, z: np.ndarray, names: Iterable[str] | None = None) -> Fields:
         return {name: self.fits[name](z) for name in (self.fits if names is None else names)}
 

@@ -8,7 +8,6 @@ from femphys.surrogates.emulation.emulator import MAX_FITTED_RUNS, Emulator
 from femphys.surrogates.emulation.field import output_scales
 from femphys.surrogates.emulation.patchwork import Patchwork
 
-_MAX_DIMENSION = 3
 _FEWEST_RUNS = 40  # a parameter. With fewer, patches share their runs and agree for no reason
 _BEST_RATE = 2  # no error falls faster than this power of the runs
 
@@ -17,7 +16,7 @@ def ready_to_patch(emulator: Emulator) -> bool:
     """Whether a patchwork can take over. If it only lacks runs, and they are there, makes them."""
     dimension, worked = emulator.prior.dimension, int(np.count_nonzero(~emulator.failed))
     lacking = _FEWEST_RUNS * dimension - worked
-    if dimension > _MAX_DIMENSION or 2 * lacking > emulator.runs.remaining:
+    if not emulator.is_enclosed or 2 * lacking > emulator.runs.remaining:
         return False
     if lacking > 0:
         emulator.run(emulator.prior.draw(lacking, emulator.rng))

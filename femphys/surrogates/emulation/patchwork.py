@@ -44,7 +44,7 @@ class Patchwork:
         runs, chance = self.around(z)
         return runs[np.arange(len(z)), chance.argmax(axis=1)]
 
-    def by_patch(
+    def by_rival(
         self, z: np.ndarray, run: np.ndarray, names: Iterable[str] | None = None
     ) -> Fields:
         """The fields at each point by the patch of that point's run. NaN if the run failed."""
@@ -54,7 +54,7 @@ class Patchwork:
 
     def __call__(self, z: np.ndarray, names: Iterable[str] | None = None) -> Fields:
         """By the likeliest patch."""
-        return self.by_patch(z, self.likeliest(z), names)
+        return self.by_rival(z, self.likeliest(z), names)
 
     def blended(self, name: str, z: np.ndarray) -> np.ndarray:
         """A field by the average of the patches, which is continuous."""
