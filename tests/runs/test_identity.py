@@ -3,6 +3,7 @@
 import ctypes
 import functools
 import os
+import subprocess
 import sys
 from dataclasses import dataclass
 from pathlib import Path
@@ -198,3 +199,20 @@ def test_a_variable_that_the_model_names_counts_unless_it_is_the_jobs(monkeypatc
         monkeypatch.setenv("SLURM_JOB_ID", job)
         digests.append(Identity(model).digest)
     assert digests[0] == digests[1] != digests[2]
+
+
+def test_reading_the_jobs_log_costs_no_stored_run(run, tmp_path, monkeypatch):
+    def model(a):  # as if someone looked at the log meanwhile
+        libc = ctypes.CDLL(None)
+        libc.close(libc.open(b"job-%d.out" % (7 + 0 * a), os.O_RDONLY))
+        return {"y": a}
+
+    aged(path := tmp_path / f"study/job-{7}.out", "Started")  # a name spelt out would count
+    monkeypatch.chdir(path.parent)
+    with (
+        path.open("a") as log,
+        subprocess.Popen(["cat"], stdin=subprocess.PIPE, stdout=log),
+    ):
+        assert run(model, [1, 2], store=tmp_path / "store")[1].counts.new == 2
+        print("Stopped", file=log)
+    assert run(model, [1, 2], store=tmp_path / "store")[1].counts.new == 0

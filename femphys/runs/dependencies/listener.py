@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import functools
 import os
+import stat
 import struct
 import weakref
 from collections.abc import Iterable
@@ -24,7 +25,7 @@ class Listener:
     def __init__(self, folders: tuple[str, ...]) -> None:
         libc, flags = ctypes.CDLL(None), os.O_NONBLOCK | os.O_CLOEXEC
         self._events = libc.inotify_init1(flags) if hasattr(libc, "inotify_init1") else -1
-        self._folders = {}
+        self._folders, self._logs = {}, _logs()
         if self._events >= 0:
             weakref.finalize(self, os.close, self._events)
             for folder in folders:
@@ -43,7 +44,17 @@ class Listener:
                     name = os.fsdecode(events[at - length : at].rstrip(b"\0"))
                     if kind & (_OPEN | _IS_FOLDER) == _OPEN and not name.endswith(_NO_INPUTS):
                         paths.add(f"{self._folders[watch]}/{name}")
-        return paths
+        return {path for path in paths if os.path.realpath(path) not in self._logs}
+
+
+def _logs() -> set[str]:
+    """Files that some process prints to, by its standard streams or as `tee` does."""
+    logs = set()
+    for link in Path("/proc").glob("[0-9]*/fd/[123]"):
+        with contextlib.suppress(OSError):  # it has ended, or is someone else's
+            if not link.lstat().st_mode & stat.S_IRUSR:
+                logs.add(str(link.readlink()))
+    return logs
 
 
 @functools.lru_cache(maxsize=8)
