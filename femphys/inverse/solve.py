@@ -167,6 +167,12 @@ def _fault(fits: list[Fit], goal: Goal, watched: WatchedRuns) -> str | None:
             f'parameters are impossible, say failures="impossible".{reason}'
         )
     error = worst.gain.error
+    if np.isinf(error):
+        return (
+            f"After {runs.used:,} runs (max_runs = {runs.max_runs:,}) no surrogate predicts the "
+            "model well enough to bound an error. It may have jumps, or many modes. Raise "
+            "max_runs, or fix the parameters that matter least."
+        )
     enough = 1.5 * error * goal.tolerance / goal.required
     remedy = f"the tolerance to about {enough:.1g}" if enough < 1 else "the tolerance"
     remedy += ", or max_runs" * (2 * runs.used > runs.max_runs)

@@ -5,6 +5,7 @@ import pytest
 from figures import figure
 from rough_posteriors import rough_problem
 from scipy import stats
+from tangled_posteriors import tangled_problem
 
 import femphys as fp
 from femphys.surrogates.emulation.gaps import chances
@@ -16,9 +17,9 @@ def expensive(model):
     return model
 
 
-def outcome(seed, dimension, tolerance):
+def outcome(seed, dimension, tolerance, make=rough_problem):
     """The larger miss, of gain and evidence, over the stated error; None if it is refused."""
-    known = rough_problem(seed, dimension)
+    known = make(seed, dimension)
     try:
         post = fp.infer(
             expensive(known.model), known.prior, known.data, tolerance=tolerance, seed=seed
@@ -34,16 +35,34 @@ def test_a_few_rough_models_are_answered_within_their_errors(dimension, count):
     assert max(outcome(seed, dimension, 0.01) for seed in range(count)) <= 1
 
 
+@pytest.mark.parametrize("seed", [0, 156])
+def test_a_second_mode_behind_a_jump_is_found_among_six_parameters(seed):
+    assert outcome(seed, 6, 0.1) <= 1
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_curved_jumps_and_many_contacts_are_answered_within_their_errors(seed):
+    assert outcome(seed, 4, 0.1, tangled_problem) <= 1
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("dimension", "tolerance", "count"),
-    [(1, 1e-3, 100), (2, 0.01, 100), (3, 0.02, 40), (6, 0.1, 40)],
+    ("make", "dimension", "tolerance", "count"),
+    [
+        (rough_problem, 1, 1e-3, 100),
+        (rough_problem, 2, 0.01, 100),
+        (rough_problem, 3, 0.02, 40),
+        (rough_problem, 6, 0.1, 100),
+        (tangled_problem, 5, 0.1, 40),
+        (tangled_problem, 10, 0.1, 20),
+    ],
 )
-def test_errors_hold_on_rough_models(dimension, tolerance, count):
-    outcomes = [outcome(seed, dimension, tolerance) for seed in range(1000, 1000 + count)]
+def test_errors_hold_on_rough_models(make, dimension, tolerance, count):
+    outcomes = [outcome(seed, dimension, tolerance, make) for seed in range(1000, 1000 + count)]
+    kinds = "jumps and kinks" if make is rough_problem else "curved jumps, contacts and waves"
     held = [ratio <= 1 for ratio in outcomes if ratio is not None]
     figure(
-        f"Errors that hold: jumps and kinks, dimension {dimension}, tolerance {tolerance}",
+        f"Errors that hold: {kinds}, dimension {dimension}, tolerance {tolerance}",
         "92%",
         f"{sum(held)} of {len(held)}; {count - len(held)} refused",
         np.mean(held) >= 0.92,

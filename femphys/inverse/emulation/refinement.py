@@ -7,7 +7,7 @@ import numpy as np
 from femphys.core.errors import OutOfRuns
 from femphys.inverse.emulation.audit import Audit, within
 from femphys.inverse.emulation.modes import other_modes
-from femphys.inverse.emulation.trial import passes_trial
+from femphys.inverse.emulation.trial import Trial
 from femphys.inverse.fit import Fit
 from femphys.inverse.goal import ROUGH, Goal, errors_of, spread_over, worst_of
 from femphys.inverse.methods import Recipe
@@ -15,7 +15,6 @@ from femphys.inverse.problem import Problem
 from femphys.surrogates.emulation.emulator import MAX_FITTED_RUNS, Emulator, Progress
 
 _OWN_RUNS = 0.6  # of max_runs; what mends a polynomial needs the rest
-_MOST_FAILED_TRIALS = 2
 
 
 def through_surrogate(
@@ -31,56 +30,56 @@ def through_surrogate(
     everyone = np.arange(problem.likelihood.count)
     guides = everyone if goal.pairs else spread_over(everyone)
     share = recipe.surrogate_share
-    progress, margin = Progress(emulator.prior.dimension), share
+    progress, trial, margin = Progress(emulator.prior.dimension), Trial(emulator), share
     risk = 0 if problem.likelihood.cuts_prior else 2  # the error that a hidden mass brings
 
-    def fit_all(allowed: np.ndarray) -> list[Fit]:
-        fits = recipe.method(problem, everyone, (1 - share) * allowed, seed)
-        errors, hidden = _audit(problem, emulator, everyone, fits, guides).totals(len(everyone))
-        return [
-            replace(fit.with_more_error(error), hidden=float(min(mass, 1)))
-            for fit, error, mass in zip(fits, errors, hidden, strict=True)
-        ]
+    def fit_each(targets: np.ndarray, allowed: np.ndarray) -> dict[int, Fit]:
+        fits = recipe.method(problem, targets, (1 - share) * allowed[targets], seed)
+        errors, hidden = _audit(problem, emulator, targets, fits, guides).totals(len(everyone))
+        errors[trial.discredits(problem.likelihood)] = np.inf
+        return {
+            target: replace(fit.with_more_error(errors[target]), hidden=min(hidden[target], 1.0))
+            for target, fit in zip(targets.tolist(), fits, strict=True)
+        }
 
-    on_trial, failed_trials = not emulator.is_enclosed, 0
+    spent = False
     while True:
         loose = np.full(len(guides), max(ROUGH, goal.tolerance))
         rough = recipe.scout(problem.prior.dimension)(problem, guides, loose, seed)
         allowed = goal.allowed(rough) if goal.pairs else np.full(len(everyone), goal.required)
         found = _audit(problem, emulator, guides, rough, guides)
         errors, hidden = found.totals(len(everyone))
-        excess = np.max((errors + risk * hidden) / allowed)
+        excesses = (errors + risk * hidden) / allowed
         checked = progress.rounds > 0  # by runs that it had not seen
-        stalled = progress.has_stalled(excess, len(emulator.z))
-        hopeless = excess > recipe.hopeless
-        spent = (stalled and not (hopeless and emulator.is_enclosed)) or len(emulator.z) >= patience
-        is_refuted = failed_trials == _MOST_FAILED_TRIALS or (spent and on_trial)
-        all_far_off = brief and np.all(errors > 2 * allowed)
-        if (is_refuted or (spent and (hopeless or all_far_off))) and len(guides) == len(everyone):
+        spent |= progress.has_stalled(excesses.max(), len(emulator.z))
+        spent |= len(emulator.z) >= patience
+        hopeless = (excesses > recipe.hopeless) | (brief and np.all(errors > 2 * allowed))
+        hopeless &= spent and len(guides) == len(everyone)
+        if hopeless.all():
             return [fit.with_more_error(np.inf) for fit in rough]
         focus = {
             name: found.z[problem.likelihood.restricted(name).observes(found.target)]
             for name in emulator.fits
         }
-        if on_trial and not spent and checked and excess < margin:
-            on_trial = not passes_trial(emulator, rough, focus)
-            failed_trials += on_trial
-            continue
-        if spent or (checked and excess < margin):
+        if spent or (checked and excesses.max() < margin):
+            if trial.hold(rough, focus):
+                continue
             no_finer_than_is_sound = np.maximum(allowed, np.minimum(errors, ROUGH))
-            fits = fit_all(no_finer_than_is_sound)
+            done = fit_each(everyone[~hopeless], no_finer_than_is_sound)
+            fits = [done.get(t) or rough[t].with_more_error(np.inf) for t in everyone.tolist()]
             overshoot = (errors_of(fits) + risk * np.array([f.hidden for f in fits])) / allowed
-            if spent or overshoot.max() <= 1 or margin < 0.1 or any(fit.fault for fit in fits):
+            is_vain = margin < 0.1 or trial.suspects or any(fit.fault for fit in fits)
+            if spent or overshoot.max() <= 1 or is_vain:
                 return fits
             worst = worst_of(overshoot)
             margin *= 0.6 if np.isin(worst, guides).all() else 0.9
             guides = np.union1d(guides, worst)
         shares = (found.share.T + risk * found.hidden) / allowed[found.target]
-        growth = 0.5 if excess > 10 * recipe.hopeless else 0.2
+        growth = 0.5 if excesses.max() > 10 * recipe.hopeless else 0.2
         try:
             emulator.refine(found.z, dict(zip(emulator.fits, shares, strict=True)), focus, growth)
         except OutOfRuns:
-            fits = fit_all(allowed)
+            fits = list(fit_each(everyone, allowed).values())
             return fits if checked else [fit.with_more_error(np.inf) for fit in fits]
 
 

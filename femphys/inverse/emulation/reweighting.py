@@ -68,8 +68,8 @@ class _Job:
                 surrogate, is_lost = self.school.teach(self.target, fit, tests)
             own = np.array([_METHOD_SHARE * self.tolerance])
             [fit] = self.method(surrogate, np.array([self.target]), own, self.seed)
-            if not len(fit.z):
-                return fit, surrogate
+            if fit.fault or not len(fit.z):
+                return fit.with_more_error(np.inf), surrogate
             if learns:
                 fit = fit.with_more_error(np.inf if is_lost else 0)
             else:
@@ -77,7 +77,10 @@ class _Job:
             correction = Correction(fit, surrogate, self.target, self.school, self._left, rng)
             if self._correct(correction, fit, learns, needed):
                 return correction.applied(), surrogate
-            needed = correction.runs_for((1 - _METHOD_SHARE) * self.tolerance)
+            needed = self._needed(correction)
+
+    def _needed(self, correction: Correction) -> float:
+        return correction.runs_for((1 - _METHOD_SHARE) * self.tolerance)
 
     def _correct(self, correction: Correction, fit: Fit, learns: bool, before: float) -> bool:
         """Add runs. False if learning promises more, given the runs that were needed `before`."""
@@ -89,10 +92,7 @@ class _Job:
             is_tested = len(correction) >= 2 * _FIRST or not learns
             if is_tested and correction.error + fit.gain.error <= self.tolerance:
                 return True
-            needed, known = (
-                correction.runs_for((1 - _METHOD_SHARE) * self.tolerance),
-                len(self.school),
-            )
+            needed, known = self._needed(correction), len(self.school)
             is_vain, more = fit.bias > self.tolerance, needed - len(correction)
             can_learn = learns and max(known / 2, _FIRST) < self._left and known < MAX_FITTED_RUNS
             pays = more > self._left / 2 or (more > known / 2 and needed < before / 1.5)

@@ -6,9 +6,10 @@ import numpy as np
 
 from femphys.core.prior import Prior
 from femphys.inverse.fit import Fit
-from femphys.inverse.likelihood import Fields
+from femphys.inverse.likelihood import Fields, Likelihood
 from femphys.surrogates.emulation.emulator import Emulator
 
+_CHANCES = 2
 _UNEXPECTED = 5.0  # times the expected miss. Smooth models stay below 3.5
 _NOTICEABLE = 0.3  # of the noise
 
@@ -24,16 +25,37 @@ def outward(prior: Prior, fits: Sequence[Fit], count: int, rng: np.random.Genera
     return np.where(prior.log_density(z)[:, None] > -np.inf, z, far)
 
 
-def passes_trial(emulator: Emulator, fits: Sequence[Fit], focus: Fields) -> bool:
-    """Whether it predicts fresh runs around the posteriors about as well as it expects to."""
-    polynomials, first = emulator.fits, len(emulator.z)
-    typical = {n: np.mean(p.sizes(emulator.typical_errors(n)) ** 2) for n, p in polynomials.items()}
-    count = min(4 + 2 * emulator.prior.dimension, emulator.runs.remaining // 2)
-    emulator.add(outward(emulator.prior, fits, count, emulator.rng), focus)
-    z = emulator.z[first:]
-    for name, polynomial in polynomials.items():
-        misses = polynomial.sizes(polynomial(z) - emulator.outputs[name][first:])
-        expected = np.sqrt(typical[name]) * polynomial.spread(z)
-        if np.any(misses > np.maximum(_UNEXPECTED * expected, _NOTICEABLE)):
+class Trial:
+    """`suspects` are the fields whose polynomials have yet to pass."""
+
+    def __init__(self, emulator: Emulator) -> None:
+        self._emulator, self._left = emulator, _CHANCES
+        self.suspects = set() if emulator.is_enclosed else set(emulator.fits)
+
+    def hold(self, fits: Sequence[Fit], focus: Fields) -> bool:
+        """Run the model around the posteriors, if a trial is due, and say whether one was.
+
+        A polynomial passes if it predicts those runs about as well as it expects to.
+        """
+        emulator, first = self._emulator, len(self._emulator.z)
+        count = min(4 + 2 * emulator.prior.dimension, emulator.runs.remaining)
+        if not (self.suspects and self._left and count >= 4):
             return False
-    return True
+        before = {
+            name: (emulator.fits[name], emulator.typical_errors(name)) for name in self.suspects
+        }
+        emulator.add(outward(emulator.prior, fits, count, emulator.rng), focus)
+        z, self._left = emulator.z[first:], self._left - 1
+        for name, (polynomial, typical) in before.items():
+            misses = polynomial.sizes(polynomial(z) - emulator.outputs[name][first:])
+            expected = np.sqrt(np.mean(polynomial.sizes(typical) ** 2)) * polynomial.spread(z)
+            if np.all(misses <= np.maximum(_UNEXPECTED * expected, _NOTICEABLE)):
+                self.suspects.remove(name)
+        return True
+
+    def discredits(self, likelihood: Likelihood) -> np.ndarray:
+        """Whether each target observes a suspect."""
+        discredited = np.zeros(likelihood.count, dtype=bool)
+        for name in self.suspects:
+            discredited |= likelihood.restricted(name).observes(np.arange(likelihood.count))
+        return discredited

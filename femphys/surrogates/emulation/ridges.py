@@ -17,7 +17,7 @@ _MOST_CURVED = 2  # borders
 _DIRECTIONS = 24  # among the outputs, by which the borders are placed
 _CANDIDATES = 256
 _STIFFNESS = 0.02  # the cost of a coefficient, as a misfit
-_BLUNTNESS = 0.03  # and of a border's sharpness
+_BLUNTNESS = 0.003  # and of a border's sharpness
 _STRAIGHTNESS = 0.1  # and of its curvature
 _ITERATIONS = 30
 
