@@ -43,8 +43,13 @@ class WatchedRuns:
         """The failed runs that lie nearest to a posterior, in words."""
         dimension = self.failed.shape[1]
         centre = fit.weight @ fit.z[:, :dimension]
-        distance = np.linalg.norm(self.failed - centre, axis=1)
-        x = self.runs.prior.from_normal(self.failed[distance <= distance.min() + 2])
+        offsets = self.failed - centre
+        distance = np.linalg.norm(offsets, axis=1)
+        side = np.hstack([offsets, -offsets]).argmax(
+            axis=1
+        )  # one box around two regions says little
+        near = (distance <= distance.min() + 2) & (side == side[distance.argmin()])
+        x = self.runs.prior.from_normal(self.failed[near])
         ranges = zip(self.runs.prior.names, x.min(axis=0), x.max(axis=0), strict=True)
         return ", ".join(f"{name} from {low:.4g} to {high:.4g}" for name, low, high in ranges)
 
