@@ -1,20 +1,20 @@
 """A surrogate in place of the model, refined until it no longer moves the information."""
 
-from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from femphys.core.chunks import in_chunks
 from femphys.core.errors import OutOfRuns
 from femphys.design.experiment import Source
 from femphys.design.experiment.candidates import Candidate
 from femphys.design.experiment.features import Features
+from femphys.design.rough import Predictor, StandIn, stand_in
 from femphys.runs import Runs
-from femphys.surrogates.emulation import patching
 from femphys.surrogates.emulation.emulator import Emulator, Progress
+from femphys.surrogates.emulation.examining import can_examine
 from femphys.surrogates.emulation.field import FieldFit
-from femphys.surrogates.emulation.patchwork import Patchwork
 from femphys.surrogates.pod import POD
 
 #: From the features' map and an older and a newer source, the error of each quantity.
@@ -108,10 +108,12 @@ def emulate(
             surrogate = judged()
             if surrogate.error.max() <= allowed:
                 return surrogate
+            if frugal and can_examine(emulator) and not emulator.failed.any():
+                excess = surrogate.error.max() / allowed  # if that stalls, a committee does better
         if progress.has_stalled(excess, len(emulator.z)) and excess > 1:
             fault = "The surrogate's error has stopped falling: is there a kink, a jump or noise?"
-            if frugal and not emulator.failed.any() and patching.ready_to_patch(emulator):
-                return _patched(emulator, z, features_of, allowed)
+            if frugal and (found := stand_in(emulator, z, allowed)):
+                return _of_stand_in(found, emulator, z, features_of, allowed)
             return judged()
         try:
             if not frugal and len(emulator.z) > _MOST_FOR_CHEAP_MODELS:
@@ -127,48 +129,27 @@ def emulate(
         history.append((len(emulator.z), emulator.fits))
 
 
-def _patched(
+def _of_stand_in(
+    found: StandIn,
     emulator: Emulator,
     z: np.ndarray,
     features_of: Callable[[dict[str, np.ndarray]], Features],
     allowed: float,
 ) -> Surrogate:
-    """For a model with kinks or jumps: a patchwork that holds around the points z.
+    def source(field: Predictor) -> Source:
+        def of_field(name: str, points: np.ndarray) -> np.ndarray:
+            width = 8 * emulator.scales[name].size
+            return in_chunks(lambda some: features.of_field(name, field(name, some)), points, width)
 
-    Where its patches disagree by e, in units of the noise, it may invent or lose information of up
-    to log(1 + e²/8), and a tenth of e more where their errors follow the model's own slope.
-    Where e sets a mass p of the belief apart from the rest, that is worth -p log p.
-    """
-    closing, history = patching.Closing(emulator), deque[Patchwork](maxlen=4)
-    while True:
-        # Between the points, since a patchwork is flawless at those that were run.
-        near = z + 0.05 * z.std(axis=0) * emulator.rng.standard_normal(z.shape)
-        near = near[emulator.prior.log_density(near) > -np.inf]
-        patchwork = patching.patchwork_of(emulator, [near])
-        history.append(patchwork)
-        squares = sum(patchwork.disagreement(n, near, std) for n, std in emulator.scales.items())
-        apart = -np.expm1(-((squares / 16) ** 2))
-        doubt = 0.1 * np.minimum(np.sqrt(squares), 1) + np.log1p(squares / 8)
-        doubt -= apart * np.log(apart.mean() + 1e-300)
-        if doubt.mean() <= allowed or closing.is_spent(doubt.mean() / allowed):
-            break
-        closing.run(near, patchwork.likeliest(near), doubt)
+        return lambda points, wanted: features.joined(lambda name: of_field(name, points), wanted)
 
-    def source(of: Patchwork) -> Source:
-        return lambda points, wanted: features.joined(
-            lambda name: features.of_field(name, of.blended(name, points)), wanted
-        )
-
-    features = features_of({name: patchwork.blended(name, z[:512]) for name in emulator.scales})
+    features = features_of({name: found.newest(name, z[:512]) for name in emulator.scales})
     fault = (
         f"After {len(emulator.z):,} runs, a jump, a kink or noise in the model's output leaves "
-        f"{doubt.mean():.2g} nats in doubt. Raise the tolerance to twice that."
-    )
-    newest, older = source(patchwork), source(history[0])
-    error, failing = np.array([doubt.mean()]), emulator.seems_to_fail(near).mean()
-    return Surrogate(
-        features, newest, older, error, 2 * float(failing), fault * bool(error > allowed)
-    )
+        f"{found.doubt:.2g} nats in doubt. Raise the tolerance to twice that."
+    ) * (found.doubt > allowed)
+    newest, older, failing = source(found.newest), source(found.older), emulator.seems_to_fail(z)
+    return Surrogate(features, newest, older, np.array([found.doubt]), 2 * failing.mean(), fault)
 
 
 def _excesses(

@@ -17,10 +17,12 @@ from femphys.sensitivity.layout import Layout, Rows
 from femphys.sensitivity.sums import ROUND_OFF, IndexTable, Sums, is_cancellation, refine
 from femphys.surrogates.emulation import patching
 from femphys.surrogates.emulation.emulator import Emulator
+from femphys.surrogates.emulation.examining import can_examine, examined
 from femphys.surrogates.emulation.placement import widened_prior
 
 _MOST_ROWS = 2**22
-_PATCHES_ALIGNED = 0.25  # their errors are local, and change sign from run to run
+_ROUGH_ALIGNED = 0.25  # errors at kinks and jumps are local, and change sign from run to run
+_FINE = 0.01  # of an output's deviation: a miss that matters to a committee
 _DRAWS = 2**14  # on which a patchwork is judged
 _NOTICEABLE = 0.01  # a squared error at one point, over the output's variance
 
@@ -33,9 +35,12 @@ def through_surrogate(
     try:
         yield from _by_polynomial(emulator, runs, layout, tolerance)
     except Untrustworthy:
-        if emulator.failed.any() or not patching.ready_to_patch(emulator):
+        if emulator.failed.any():
             raise
-        yield from _by_patchwork(emulator, layout, tolerance)
+        if can_examine(emulator):
+            yield from _by_committee(emulator, layout, tolerance)
+        elif patching.ready_to_patch(emulator):
+            yield from _by_patchwork(emulator, layout, tolerance)
         raise
 
 
@@ -76,16 +81,27 @@ def _by_patchwork(emulator: Emulator, layout: Layout, tolerance: float) -> Itera
             std = values.std(axis=0).ravel()
             relative[name] = np.minimum(errors[name] / np.where(std > 0, std, np.inf), 1)
         worst = _flat(relative).max()
-        excess = (_PATCHES_ALIGNED * worst + worst**2) / (0.7 * tolerance)
+        excess = (_ROUGH_ALIGNED * worst + worst**2) / (0.7 * tolerance)
         if (spent := closing.is_spent(excess)) or excess <= 1:
             misfit = _flat(errors)
-            yield from _indices(emulator, blended, layout, misfit, tolerance, _PATCHES_ALIGNED)
+            yield from _indices(emulator, blended, layout, misfit, tolerance, _ROUGH_ALIGNED)
         if not spent:  # the outputs that are furthest off count most
             scales = {
                 n: np.where(r > 0, errors[n] / (r**2 + 1e-300), np.inf) for n, r in relative.items()
             }
             doubt = weight * sum(patchwork.disagreement(n, z, scales[n]) for n in scales)
             closing.run(z, patchwork.likeliest(z), doubt)
+
+
+def _by_committee(emulator: Emulator, layout: Layout, tolerance: float) -> Iterator[IndexTable]:
+    """For a rough model of many inputs."""
+    scales = {}
+    for name, outputs in emulator.outputs.items():
+        std = outputs.std(axis=0) * (np.ptp(outputs, axis=0) > 0)  # a constant may yet vary
+        scales[name] = _FINE * np.where(std > 0, std, std.max() or 1)
+    for exam in examined(emulator, scales, lambda count: layout.prior.draw(count, emulator.rng)):
+        misfit = np.sqrt(exam.squares_by_output) * _flat(scales)
+        yield from _indices(emulator, exam.committee, layout, misfit, tolerance, _ROUGH_ALIGNED)
 
 
 def _indices(

@@ -70,7 +70,7 @@ def tangled_problem(seed, dimension):
     observed = output(truth) + rng.normal(size=len(_TIMES))
     prior = {f"p{k}": stats.norm() for k in range(dimension)}
     return Known(
-        lambda **x: {"y": output(np.array([x[name] for name in prior]))},
+        lambda **x: {"y": output(np.stack([x[name] for name in prior], axis=-1))},
         prior,
         {"y": fp.Observed(observed, std=1)},
         *_integrated(lambda x: stats.norm.logpdf(observed - output(x)).sum(axis=1), dimension, rng),

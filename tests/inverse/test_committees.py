@@ -82,3 +82,26 @@ def test_too_few_runs_for_a_rough_model_are_refused_by_name():
     exec(TWO_FIELDS.split("post =")[0], space := {})
     with pytest.raises(fp.Untrustworthy, match=r"no surrogate predicts.*Raise max_runs"):
         fp.infer(space["model"], dict.fromkeys("abcd", stats.norm()), space["data"], max_runs=50)
+
+
+def contact(a, b, c, d):
+    return {"y": [3 * max(a + b, 0) + c, 2 * d, 0.0], "side": 20.0 * (a - b > 0.5)}
+
+
+contact.expensive = True
+
+
+def test_sobol_indices_through_a_kink_among_four_inputs():
+    """With s = a + b, max(s, 0) has the variance 1 - 1/pi."""
+    prior, model = dict.fromkeys("abcd", stats.norm()), lambda **x: {"y": contact(**x)["y"]}
+    model.expensive = True
+    found = fp.sobol(model, prior, tolerance=0.003).first["y"]["c"]
+    assert abs(found.value[0] - 1 / (10 - 9 / np.pi)) <= found.error[0] <= 0.003
+
+
+def test_expected_information_through_a_jump_among_four_parameters():
+    """The reading tells a side, which is worth its entropy."""
+    prior = dict.fromkeys("abcd", stats.norm())
+    found = fp.expected_information(contact, prior, {"side": 1}, tolerance=0.05).information_gain()
+    exact = stats.bernoulli(stats.norm.sf(0.5 / np.sqrt(2))).entropy()
+    assert abs(found.value - exact) <= found.error <= 0.05

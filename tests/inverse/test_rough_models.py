@@ -1,5 +1,7 @@
 """Expensive models with jumps and kinks. Expected values come from dense quadrature."""
 
+import itertools
+
 import numpy as np
 import pytest
 from figures import figure
@@ -153,3 +155,52 @@ def test_a_field_that_is_not_observed_may_hold_nan():
     exact = stats.norm.logpdf(0, 0, np.sqrt(2)) + stats.norm.logcdf(0.5 * np.sqrt(2))
     assert "patchwork" in post.route
     assert abs(post.log_evidence.value - exact) <= post.log_evidence.error
+
+
+def _answer(analysis, *arguments, **options):
+    """The result, or the estimate of a refusal, and whether it was refused."""
+    try:
+        return analysis(*arguments, **options), False
+    except fp.Untrustworthy as refusal:
+        return refusal.estimate, True
+
+
+def _rough_models(count, dimension=5):
+    """Each as an expensive model and as a vectorised one, with its prior and noise."""
+    for seed in range(1000, 1000 + count):
+        known = (rough_problem, tangled_problem)[seed // 4 % 2](seed, dimension)
+        dear = expensive(lambda model=known.model, **x: model(**x))
+        yield seed, dear, fp.vectorised(known.model), known.prior, {"y": known.data["y"].std}
+
+
+@pytest.mark.slow
+def test_errors_of_sobol_indices_hold_on_rough_models():
+    """Against sampling of the model itself. The estimates of refusals count too."""
+    held, refused = [], 0
+    for seed, dear, cheap, prior, _ in _rough_models(32):
+        found, is_refused = _answer(fp.sobol, dear, prior, tolerance=0.02, seed=seed)
+        exact, refused = _answer(fp.sobol, cheap, prior, tolerance=0.002)[0], refused + is_refused
+        for kind, name in itertools.product(("first", "total"), prior):
+            miss = getattr(found, kind)["y"][name] - getattr(exact, kind)["y"][name]
+            held.append(np.mean(np.abs(miss.value) <= miss.error))
+    what = "Errors that hold: Sobol' indices, dimension 5, tolerance 0.02"
+    figure(what, "92%", f"{np.mean(held):.1%}; {refused} of 32 refused", np.mean(held) >= 0.92)
+
+
+@pytest.mark.slow
+def test_errors_of_expected_information_hold_on_rough_models():
+    """Against the model itself, at a third of the tolerance."""
+    held = []
+    for seed, dear, cheap, prior, noise in _rough_models(40):
+        found, is_refused = _answer(
+            fp.expected_information, dear, prior, noise, tolerance=0.05, seed=seed
+        )
+        if not is_refused:
+            exact = _answer(
+                fp.expected_information, cheap, prior, noise, tolerance=0.015, max_runs=10**8
+            )[0]
+            held.append(abs(found.value - exact.value) <= np.hypot(found.error, exact.error))
+    what = "Errors that hold: expected information, dimension 5, tolerance 0.05"
+    figure(
+        what, "92%", f"{sum(held)} of {len(held)}; {40 - len(held)} refused", np.mean(held) >= 0.92
+    )

@@ -71,6 +71,14 @@ class Committee:
         """By the member that fits best."""
         return self.by_rival(z, np.zeros(len(z), dtype=int), names)
 
+    def field(self, name: str, z: np.ndarray, member: int = 0) -> np.ndarray:
+        return self.by_rival(z, np.full(len(z), member), [name])[name]
+
+    def variance(self, z: np.ndarray, scales: Mapping[str, np.ndarray]) -> np.ndarray:
+        """Between the members, of the `scaled` outputs."""
+        each = (self.by_rival(z, np.full(len(z), k), scales) for k in range(_MEMBERS))
+        return np.var([self.scaled(fields, scales) for fields in each], axis=0)
+
     def _local(self, z: np.ndarray) -> np.ndarray:
         return (z - self._centre) @ self._frame
 
