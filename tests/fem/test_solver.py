@@ -104,6 +104,12 @@ def test_a_misspelt_option_is_named_and_no_other(how, several_fields):
             fem.Simulation(problem).run(parameters)
 
 
+def test_more_entries_than_petsc_can_count_are_refused(monkeypatch):
+    monkeypatch.setattr("femphys.fem.solver.jacobian.MOST_ENTRIES", 50)
+    with pytest.raises(InputError, match=r"more than 50 matrix entries.*more ranks"):
+        fem.Simulation(rod(cells=40)).run({"rate": 1, "growth": 0.5})
+
+
 def test_no_option_passes_an_unsolved_step():
     problem = rod()
     lax = {"snes_convergence_test": "default", "snes_rtol": 0.9}

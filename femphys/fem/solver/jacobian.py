@@ -9,11 +9,14 @@ import ufl
 from petsc4py import PETSc
 from scipy import sparse
 
+from femphys.core.errors import InputError
 from femphys.fem.fields import Unknowns
 from femphys.fem.parallel import total
 from femphys.fem.solver.splits import Split, wrap
 from femphys.fem.solver.system import System
 from femphys.fem.terms import Linear, symbols_of, value_of
+
+MOST_ENTRIES = np.iinfo(PETSc.IntType).max
 
 
 class Jacobian:
@@ -74,6 +77,11 @@ class Block:
         for piece in self._derivatives:
             pattern += piece.pattern(rows, columns)
         pattern.sort_indices()
+        if system.comm.allreduce(pattern.nnz > MOST_ENTRIES):
+            raise InputError(
+                f"The equations of {rows.name!r} have more than {MOST_ENTRIES:,} matrix entries on "
+                "one rank, which PETSc cannot count. Use more ranks."
+            )
         self.matrix = PETSc.Mat().createAIJ(
             ((rows.owned, rows.size), (columns.owned, columns.size)),
             (rows.block_size, columns.block_size),
