@@ -129,8 +129,8 @@ class Sums:
 
 
 def _peaks(f: np.ndarray) -> np.ndarray:
-    """The largest size over replicates and rows."""
-    return np.maximum(f.max(axis=(0, 3)), -f.min(axis=(0, 3)))
+    """The largest size over replicates and then rows, which may be too few to go first."""
+    return np.maximum(f.max(axis=0), -f.min(axis=0)).max(axis=-1)
 
 
 def _controlled_mean(

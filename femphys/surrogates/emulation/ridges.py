@@ -3,8 +3,8 @@
     f(t) = quadratic(t) + Σ cₖ φₖ(uₖ(t))
 
 Each φ is a smoothed step or hinge across the border u = 0, and can sharpen into a jump or a kink.
-Most borders are planes, as in projection pursuit (Friedman and Stuetzle, 1981). The coefficients
-are linear, so Gauss-Newton moves only the borders, by variable projection (Kaufman, 1975).
+Most borders are planes, as in projection pursuit. The coefficients are linear, so Gauss-Newton
+moves only the borders, by variable projection.
 """
 
 from dataclasses import dataclass, replace
