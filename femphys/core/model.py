@@ -55,12 +55,12 @@ def units_of(model: Model) -> dict[str, str]:
     return dict(_attribute(model, "units", {}))
 
 
-def check_units(model: Model, fields: Collection[str]) -> None:
+def check_units(model: Model, known: Collection[str]) -> None:
     """Refuse a unit under a misspelt name, since the field's data would not be converted to it."""
-    units, names = units_of(model), [*fields, *(accepted_names(model) or ())]
+    units, names = units_of(model), [*known, *(accepted_names(model) or ())]
     columns = [name for names in getattr(model, "sensor_columns", {}).values() for name in names]
     without = {name.lower(): name for name in names if name not in units}
-    for stray in (key for key in units if key not in {*names, *columns}):
+    for stray in (key for key in units if key not in {*names, *columns, "time"}):
         for near in difflib.get_close_matches(stray.lower(), without, n=1, cutoff=0.8):
             raise InputError(
                 f"The model has a unit for {stray!r}, which it neither takes nor returns, and none "

@@ -13,7 +13,7 @@ from femphys.core.model import Model
 from femphys.core.observed import Observed, check_data
 from femphys.core.prior import Prior, PriorLike
 from femphys.core.settings import FailurePolicy, check_settings
-from femphys.inverse.fit import Fit, resample
+from femphys.inverse.fit import Fit
 from femphys.inverse.goal import Goal
 from femphys.inverse.grid.adaptive import MAX_DIMENSION
 from femphys.inverse.grid.fixed import FixedGrid
@@ -176,12 +176,9 @@ def _predictions(
     """Of many fields a subset keeps only its own, or their size would grow with the square."""
     predictions, everything = {}, subsets[-1]
     for target, (subset, fit) in enumerate(zip(subsets, fits, strict=True)):
-        fit = fit.converged or fit
-        rows = rng.permutation(resample(fit.weight, PREDICTIONS, rng))
-        distinct, inverse = np.unique(rows, return_inverse=True)
-        fields = problems[target].fields_at_draws(target, fit.z[distinct])
+        z, fields = problems[target].predictions(target, fit.converged or fit, PREDICTIONS, rng)
         names = fields if subset == everything or len(everything) <= _EACH_LEFT_OUT else subset
-        predictions[subset] = Predictions(fit.z[rows], {n: fields[n][inverse] for n in names})
+        predictions[subset] = Predictions(z, {name: fields[name] for name in names})
     return predictions
 
 

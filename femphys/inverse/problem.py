@@ -9,7 +9,7 @@ import numpy as np
 
 from femphys.core.chunks import chunks
 from femphys.core.prior import Prior
-from femphys.inverse.fit import Fit
+from femphys.inverse.fit import Fit, resample
 from femphys.inverse.likelihood import Fields, Likelihood
 from femphys.surrogates.emulation.committee import Committee
 from femphys.surrogates.emulation.emulator import Emulator
@@ -48,6 +48,15 @@ class Problem:
         """All of the model's fields, observed or not, at draws from a target's posterior."""
         source = self.source.everything if isinstance(self.source, Emulator) else self.source
         return source(z[:, : self.likelihood.model_dimension])
+
+    def predictions(
+        self, target: int, fit: Fit, count: int, rng: np.random.Generator
+    ) -> tuple[np.ndarray, Fields]:
+        """Draws of z from a target's posterior, and the fields there."""
+        rows = rng.permutation(resample(fit.weight, count, rng))
+        distinct, inverse = np.unique(rows, return_inverse=True)
+        fields = self.fields_at_draws(target, fit.z[distinct])
+        return fit.z[rows], {name: field[inverse] for name, field in fields.items()}
 
     def log_likelihood(self, target: Any, z: np.ndarray) -> np.ndarray:
         """For one target, or one for each row. NaN where a run failed."""

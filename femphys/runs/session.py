@@ -112,7 +112,7 @@ class Session:
             which = "The run failed" if n == 1 else f"All {n:,} runs failed. The first failed"
             raise RunFailed(f"{which} at {describe_point(point)}: {reasons[0]}")
         if fields and id(solver) in self._unchecked:
-            check_units(self._unchecked[id(solver)], fields)
+            check_units(self._unchecked[id(solver)], [*free, *fixed, *fields])
             del self._unchecked[id(solver)]
         return fields, reasons
 

@@ -31,6 +31,11 @@ answer = json.dumps([[gain.value, gain.error] for gain in gains] + [[post.mean["
 """
 
 
+def expensive(model):
+    model.expensive = True
+    return model
+
+
 def linear_gain(slope_squared):
     """Of a standard normal parameter, if its output is observed to be 0 with unit noise."""
     return (np.log1p(slope_squared) - slope_squared / (1 + slope_squared)) / 2
@@ -84,11 +89,9 @@ def test_too_few_runs_for_a_rough_model_are_refused_by_name():
         fp.infer(space["model"], dict.fromkeys("abcd", stats.norm()), space["data"], max_runs=50)
 
 
+@expensive
 def contact(a, b, c, d):
     return {"y": [3 * max(a + b, 0) + c, 2 * d, 0.0], "side": 20.0 * (a - b > 0.5)}
-
-
-contact.expensive = True
 
 
 def test_sobol_indices_through_a_kink_among_four_inputs():
@@ -105,3 +108,39 @@ def test_expected_information_through_a_jump_among_four_parameters():
     found = fp.expected_information(contact, prior, {"side": 1}, tolerance=0.05).information_gain()
     exact = stats.bernoulli(stats.norm.sf(0.5 / np.sqrt(2))).entropy()
     assert abs(found.value - exact) <= found.error <= 0.05
+
+
+def test_a_far_plateau_that_fits_the_data_is_found():
+    """Beyond 2 the first output is 0 again, and holds more mass than the narrow mode at 0."""
+    turn = stats.ortho_group.rvs(5, random_state=2)
+
+    def model(**x):
+        first, *others = np.array(list(x.values())) @ turn
+        return {"y": [100 * first * (first < 2), *2 * np.array(others)]}
+
+    data = {"y": fp.Observed(np.zeros(5), std=1)}
+    post = fp.infer(expensive(model), dict.fromkeys("abcde", stats.norm()), data, seed=2)
+    masses = (stats.norm.sf(2) + 1 / np.hypot(1, 100)) / 5**2
+    exact = np.log(masses) + 5 * stats.norm.logpdf(0)
+    assert abs(post.log_evidence.value - exact) <= post.log_evidence.error
+
+
+def test_whims_of_the_solver_are_borne_and_unobserved_fields_are_true():
+    def model(a, b, c, d):
+        whim = np.nan if hash(a) % 30 == 0 else 0
+        return {"y": [30.0 * (a + b > 0.4) + whim, d], "other": np.exp(3 * c)}
+
+    data = {"y": fp.Observed([0, 0], std=1)}
+    post = fp.infer(expensive(model), dict.fromkeys("abcd", stats.norm()), data)
+    exact = linear_gain(1) - stats.norm.logcdf(0.4 / np.sqrt(2))
+    assert post.runs.failed and "true runs" in post.route
+    assert abs(post.information_gain().value - exact) <= post.information_gain().error
+    assert np.std(np.log(post.predict()["other"])) == pytest.approx(3, rel=0.3)
+
+
+@pytest.mark.parametrize("max_runs", [30, 40])
+def test_runs_are_kept_back_for_the_trial(max_runs):
+    model = expensive(lambda **x: {"y": sum(x.values())})
+    prior = dict.fromkeys("abcdefghij", stats.norm())
+    gain = fp.infer(model, prior, {"y": fp.Observed(0, 1)}, max_runs=max_runs).information_gain()
+    assert abs(gain.value - linear_gain(10)) <= gain.error

@@ -14,6 +14,7 @@ import pytest
 import femphys as fp
 from femphys.models import Cube, LungPatch
 from femphys.runs.dependencies import sources
+from femphys.runs.dependencies.listener import Listener
 from femphys.runs.identity import Identity, depending_on
 
 
@@ -216,3 +217,16 @@ def test_reading_the_jobs_log_costs_no_stored_run(run, tmp_path, monkeypatch):
         assert run(model, [1, 2], store=tmp_path / "store")[1].counts.new == 2
         print("Stopped", file=log)
     assert run(model, [1, 2], store=tmp_path / "store")[1].counts.new == 0
+
+
+def test_an_input_that_its_writer_keeps_open_is_no_log(tmp_path):
+    with subprocess.Popen(
+        ["sh", "-c", "exec 3> load.dat; echo; cat"],
+        cwd=tmp_path,
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+    ) as writer:
+        writer.stdout.readline()
+        listener = Listener((str(tmp_path),))
+        (tmp_path / "load.dat").read_text()
+        assert str(tmp_path / "load.dat") in listener.opened()

@@ -190,3 +190,12 @@ def test_a_unit_under_a_misspelt_name_is_refused(typed):
     model.units = {"pressure": "kPa", "time": "s", "pressure_2": "kPa"}
     with Runs(model, prior) as runs:
         assert runs(x)["pressure"] == 1
+
+
+def test_a_model_that_takes_any_name_may_state_its_parameters_units():
+    def model(**given):
+        return {"volume_ratio": given["volume_rate"]}
+
+    model.units = {"volume_rate": "mL/s"}
+    with Runs(model, {"volume_rate": stats.norm()}) as runs:
+        assert runs(np.ones((1, 1)))["volume_ratio"] == 1

@@ -7,13 +7,14 @@ of the points can reach beyond the surrogate's posterior, to mass that it has lo
 """
 
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import special
 
 from femphys.core.estimate import Estimate
-from femphys.inverse.fit import Fit
+from femphys.inverse.emulation.hedged import Hedged
+from femphys.inverse.fit import Fit, resample
 from femphys.inverse.likelihood import Fields
 from femphys.inverse.problem import Problem
 from femphys.inverse.sampling.mixture import Mixture
@@ -21,8 +22,23 @@ from femphys.inverse.sampling.proposal import Proposal
 
 _ASTRAY = 0.4  # the share of the points that come from a blurred copy of the posterior
 _SHAPING_DRAWS = 1024
+_KEPT = 1000  # runs, or about so many, for predictions
 _DEVIATIONS = 3.0
-_UNSEEN = 2  # points' worth of the posterior may differ where none has landed
+
+
+@dataclass(frozen=True)
+class Witnessed(Problem):
+    """A surrogate's problem that predicts by weighted true runs, and so gets every field right."""
+
+    z: np.ndarray
+    weight: np.ndarray
+    fields: Fields
+
+    def predictions(
+        self, target: int, fit: Fit, count: int, rng: np.random.Generator
+    ) -> tuple[np.ndarray, Fields]:
+        rows = rng.permutation(resample(self.weight, count, rng))
+        return self.z[rows], {name: field[rows] for name, field in self.fields.items()}
 
 
 class Correction:
@@ -38,7 +54,7 @@ class Correction:
         rng: np.random.Generator,
     ) -> None:
         self._fit, self._target, self.most = fit, target, most
-        self._exact = Problem(surrogate.likelihood, run)
+        self._surrogate, self._run, self._likelihood = surrogate, run, surrogate.likelihood
         even = np.full(_SHAPING_DRAWS, 1 / _SHAPING_DRAWS)
         blurred = Proposal(Mixture.fit(fit.draw(_SHAPING_DRAWS, rng), even, _SHAPING_DRAWS / 4))
         astray = rng.random((most, 1)) < _ASTRAY
@@ -49,7 +65,9 @@ class Correction:
             np.log(_ASTRAY) + blurred.log_density(z),
             np.log(1 - _ASTRAY) + log_prior + self._approximate,
         )
-        self._true = np.empty(0)
+        # So many points' worth may differ where none has landed. A committee's flaws are rare.
+        self._unseen = 4 if isinstance(surrogate, Hedged) else 1
+        self._true, self._kept = np.empty(0), list[tuple[np.ndarray, Fields]]()
 
     def __len__(self) -> int:
         return len(self._true)
@@ -57,13 +75,16 @@ class Correction:
     def extend(self, count: int) -> None:
         """Run the model until it has `count` points, and estimate again."""
         z = self._z[len(self) : count]
-        with np.errstate(invalid="ignore"):  # what the prior excludes is not run
-            true = self._exact.log_density(self._target, z) - self._exact.prior.log_density(z)
+        true = np.full(len(z), -np.inf)
+        if len(rows := np.flatnonzero(self._likelihood.prior.log_density(z) > -np.inf)):
+            fields = self._run(z[rows, : self._likelihood.model_dimension])
+            true[rows] = self._likelihood(self._target, z[rows], fields)
+            self._kept += [(len(self) + rows, fields)] * (len(self) < _KEPT)
         self._true = np.append(self._true, true)
         count, centre = len(self), self._fit.weight @ self._fit.log_likelihood
         logs = np.stack([np.fmax(self._true, -np.inf), self._approximate[:count]])
         weights = np.exp(np.minimum(self._log_weight[:count] + logs, 50))
-        self._moved = weights[0] - weights[1]
+        self._weight, self._moved = weights[0], weights[0] - weights[1]
         self._lifted = np.subtract(*(weights * np.where(weights > 0, logs - centre, 0)))
         self._hidden = float(np.mean(weights[1] * np.isnan(self._true)))
 
@@ -72,12 +93,12 @@ class Correction:
         # Each point's pull on the evidence and on the gain.
         pulls = self._moved, self._lifted - (self._shift + 1) * self._moved
         self._spread = _DEVIATIONS * max(pull.std() for pull in pulls) / self._mass
-        self.error = float(self._spread / np.sqrt(count) + _UNSEEN / count)
+        self.error = float(self._spread / np.sqrt(count) + self._unseen / count)
 
     @property
     def failing(self) -> float:
         """The share of the posterior that is in doubt because runs fail there."""
-        return 0.0 if self._exact.likelihood.cuts_prior else self._hidden
+        return 0.0 if self._likelihood.cuts_prior else self._hidden
 
     def runs_for(self, tolerance: float) -> float:
         """About how many it takes to bring the scatter within a tolerance."""
@@ -102,3 +123,11 @@ class Correction:
             hidden=self._hidden,
         )
         return corrected.with_more_error(self.error)
+
+    def witnessed(self) -> Problem:
+        if not any(self._weight[rows].any() for rows, _ in self._kept):
+            return self._surrogate
+        rows = np.concatenate([rows for rows, _ in self._kept])
+        fields = {n: np.concatenate([own[n] for _, own in self._kept]) for n in self._kept[0][1]}
+        source = self._surrogate.source
+        return Witnessed(self._likelihood, source, self._z[rows], self._weight[rows], fields)

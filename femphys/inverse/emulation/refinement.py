@@ -76,8 +76,10 @@ def through_surrogate(
             guides = np.union1d(guides, worst)
         shares = (found.share.T + risk * found.hidden) / allowed[found.target]
         growth = 0.5 if excesses.max() > 10 * recipe.hopeless else 0.2
+        by_field = dict(zip(emulator.fits, shares, strict=True))
+        spare = min(trial.runs, emulator.runs.remaining // 2)
         try:
-            emulator.refine(found.z, dict(zip(emulator.fits, shares, strict=True)), focus, growth)
+            emulator.refine(found.z, by_field, focus, growth, spare)
         except OutOfRuns:
             fits = list(fit_each(everyone, allowed).values())
             return fits if checked else [fit.with_more_error(np.inf) for fit in fits]

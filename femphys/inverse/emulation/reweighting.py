@@ -64,7 +64,7 @@ class _Job:
         rng, needed = np.random.default_rng([self.seed, self.target]), np.inf
         while True:
             if learns:
-                tests = min(max(len(self.school) // 16, 12), self._left // 4)
+                tests = min(max(len(self.school) // 16, 12), self._left // 8)
                 surrogate, is_lost = self.school.teach(self.target, fit, tests)
             own = np.array([_METHOD_SHARE * self.tolerance])
             [fit] = self.method(surrogate, np.array([self.target]), own, self.seed)
@@ -76,7 +76,7 @@ class _Job:
                 fit = fit.with_more_error(_doubt_elsewhere(fit, self.target, surrogate))
             correction = Correction(fit, surrogate, self.target, self.school, self._left, rng)
             if self._correct(correction, fit, learns, needed):
-                return correction.applied(), surrogate
+                return correction.applied(), correction.witnessed()
             needed = self._needed(correction)
 
     def _needed(self, correction: Correction) -> float:
@@ -84,13 +84,15 @@ class _Job:
 
     def _correct(self, correction: Correction, fit: Fit, learns: bool, before: float) -> bool:
         """Add runs. False if learning promises more, given the runs that were needed `before`."""
-        while len(correction) < correction.most:
-            correction.extend(max(_FIRST, len(self.school) // 4 * learns, 3 * len(correction) // 2))
+        while self._left > 0 and len(correction) < correction.most:
+            count = max(_FIRST, len(self.school) // 4 * learns, 3 * len(correction) // 2)
+            correction.extend(min(count, len(correction) + self._left))
             if correction.failing > correction.error + self.tolerance:
                 return True
             # A committee's flaws are rare and large, so a first batch can easily miss them.
             is_tested = len(correction) >= 2 * _FIRST or not learns
-            if is_tested and correction.error + fit.gain.error <= self.tolerance:
+            error = correction.error + fit.gain.error + 2 * correction.failing
+            if is_tested and error <= self.tolerance:
                 return True
             needed, known = self._needed(correction), len(self.school)
             is_vain, more = fit.bias > self.tolerance, needed - len(correction)

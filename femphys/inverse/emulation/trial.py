@@ -8,7 +8,9 @@ from femphys.core.prior import Prior
 from femphys.inverse.fit import Fit
 from femphys.inverse.likelihood import Fields, Likelihood
 from femphys.surrogates.emulation.emulator import Emulator
+from femphys.surrogates.emulation.field import FieldFit
 
+SLACK = 3.0  # of the noise: outputs so near the posterior's count as the same
 _CHANCES = 2
 _UNEXPECTED = 5.0  # times the expected miss. Smooth models stay below 3.5
 _NOTICEABLE = 0.3  # of the noise
@@ -32,24 +34,28 @@ class Trial:
         self._emulator, self._left = emulator, _CHANCES
         self.suspects = set() if emulator.is_enclosed else set(emulator.fits)
 
+    @property
+    def runs(self) -> int:
+        """Those that the next trial should have."""
+        return (4 + 2 * self._emulator.prior.dimension) * bool(self.suspects and self._left)
+
     def hold(self, fits: Sequence[Fit], focus: Fields) -> bool:
         """Run the model around the posteriors, if a trial is due, and say whether one was.
 
-        A polynomial passes if it predicts those runs about as well as it expects to.
+        A polynomial passes if it predicts those runs about as well as it expects to, and if no run
+        is odd.
         """
         emulator, first = self._emulator, len(self._emulator.z)
-        count = min(4 + 2 * emulator.prior.dimension, emulator.runs.remaining)
-        if not (self.suspects and self._left and count >= 4):
+        if (count := min(self.runs, emulator.runs.remaining)) < 4:
             return False
-        before = {
-            name: (emulator.fits[name], emulator.typical_errors(name)) for name in self.suspects
-        }
+        before = {n: (emulator.fits[n], emulator.typical_errors(n)) for n in self.suspects}
         emulator.add(outward(emulator.prior, fits, count, emulator.rng), focus)
         z, self._left = emulator.z[first:], self._left - 1
         for name, (polynomial, typical) in before.items():
             misses = polynomial.sizes(polynomial(z) - emulator.outputs[name][first:])
             expected = np.sqrt(np.mean(polynomial.sizes(typical) ** 2)) * polynomial.spread(z)
-            if np.all(misses <= np.maximum(_UNEXPECTED * expected, _NOTICEABLE)):
+            is_expected = np.all(misses <= np.maximum(_UNEXPECTED * expected, _NOTICEABLE))
+            if is_expected and not len(odd_runs(emulator.fits[name], focus[name])):
                 self.suspects.remove(name)
         return True
 
@@ -59,3 +65,12 @@ class Trial:
         for name in self.suspects:
             discredited |= likelihood.restricted(name).observes(np.arange(likelihood.count))
         return discredited
+
+
+def odd_runs(fit: FieldFit, focus: np.ndarray) -> np.ndarray:
+    """The z of runs beside which a mode could lie.
+
+    Their surprise exceeds their distance from the outputs at the points `focus`.
+    """
+    away = fit.sizes(fit.outputs - np.median(fit(focus), axis=0))
+    return fit.z[fit.sizes(fit.surprises) * fit.roughness > away + SLACK]

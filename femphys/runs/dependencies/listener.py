@@ -4,7 +4,6 @@ import contextlib
 import ctypes
 import functools
 import os
-import stat
 import struct
 import weakref
 from collections.abc import Iterable
@@ -48,11 +47,11 @@ class Listener:
 
 
 def _logs() -> set[str]:
-    """Files that some process prints to, by its standard streams or as `tee` does."""
+    """Files that some process prints to, by its standard streams or through `tee`."""
     logs = set()
     for link in Path("/proc").glob("[0-9]*/fd/[123]"):
         with contextlib.suppress(OSError):  # it has ended, or is someone else's
-            if not link.lstat().st_mode & stat.S_IRUSR:
+            if link.name != "3" or (link.parents[1] / "comm").read_text() == "tee\n":
                 logs.add(str(link.readlink()))
     return logs
 

@@ -14,8 +14,8 @@ _MEMBERS = 3
 class Committee:
     """Fitted to runs whose misfits count by `weight`, in units of their fields' `scales`.
 
-    Fields without a scale place no ridge. Sharpness is measured against the spread of the points
-    `focus`. All but the worst member of an `earlier` committee carry on.
+    Sharpness is measured against the spread of the points `focus`. All but the worst member of an
+    `earlier` committee carry on.
     """
 
     def __init__(
@@ -28,12 +28,12 @@ class Committee:
         rng: np.random.Generator,
         earlier: "Committee | None" = None,
     ) -> None:
-        self._focus = focus
+        self._focus, self._scales = focus, scales
         self._centre: np.ndarray = focus.mean(axis=0)
         spread = np.linalg.qr((focus - self._centre) / np.sqrt(len(focus)), mode="r")
         self._frame: np.ndarray = np.linalg.pinv(spread)
         self._levels = {name: field[weight.argmax()] for name, field in outputs.items()}
-        sample = Sample.of(self._local(z), self.scaled(outputs, scales), weight)
+        sample = Sample.of(self._local(z), self.scaled(outputs), weight)
         starts = [*earlier._best_ridges(self), None] if earlier else [None] * _MEMBERS
         members = sorted((pursue(start, sample, rng) for start in starts), key=lambda m: m.cost)
         self._ridges: list[Ridges] = [member.ridges for member in members]
@@ -44,9 +44,11 @@ class Committee:
             for name, field in outputs.items()
         }
 
-    def scaled(self, fields: Fields, scales: Mapping[str, np.ndarray]) -> np.ndarray:
+    def scaled(self, fields: Fields) -> np.ndarray:
         """The outputs that have a scale, as columns, measured from those of the weightiest run."""
-        columns = (((fields[n] - self._levels[n]) / s)[:, ~np.isnan(s)] for n, s in scales.items())
+        columns = (
+            ((fields[n] - self._levels[n]) / s)[:, ~np.isnan(s)] for n, s in self._scales.items()
+        )
         return np.hstack(list(columns))
 
     def around(self, z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -74,10 +76,15 @@ class Committee:
     def field(self, name: str, z: np.ndarray, member: int = 0) -> np.ndarray:
         return self.by_rival(z, np.full(len(z), member), [name])[name]
 
-    def variance(self, z: np.ndarray, scales: Mapping[str, np.ndarray]) -> np.ndarray:
+    def variance(self, z: np.ndarray) -> np.ndarray:
         """Between the members, of the `scaled` outputs."""
-        each = (self.by_rival(z, np.full(len(z), k), scales) for k in range(_MEMBERS))
-        return np.var([self.scaled(fields, scales) for fields in each], axis=0)
+        each = (self.by_rival(z, np.full(len(z), k)) for k in range(_MEMBERS))
+        return np.var([self.scaled(fields) for fields in each], axis=0)
+
+    def is_remote(self, z: np.ndarray) -> np.ndarray:
+        """Whether each point lies further out than any of the `focus`."""
+        squares, usual = (np.sum(self._local(some) ** 2, axis=1) for some in (z, self._focus))
+        return squares > usual.max()
 
     def _local(self, z: np.ndarray) -> np.ndarray:
         return (z - self._centre) @ self._frame

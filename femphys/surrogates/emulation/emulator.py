@@ -150,19 +150,25 @@ class Emulator:
         return around[:, 0] != around[:, 1]
 
     def refine(
-        self, z: np.ndarray, shares: Fields, focus: Fields | None = None, growth: float = 0.2
+        self,
+        z: np.ndarray,
+        shares: Fields,
+        focus: Fields | None = None,
+        growth: float = 0.2,
+        spare: int = 0,
     ) -> None:
         """Run the model at those of `z` that do most to remove an error.
 
         shares: for each field, each point's share of that error.
         focus: for each field, points far from which its fit may loosen.
         growth: the share by which the runs grow.
+        spare: so many of `max_runs` are to be left.
         """
         if len(self.z) >= MAX_FITTED_RUNS:
             message = f"The surrogate has not converged in its limit of {MAX_FITTED_RUNS:,} runs."
             raise OutOfRuns(message, runs=self.runs)
         count = max(4 + 2 * self.prior.dimension, int(growth * len(self.z)))
-        count = max(min(count, self.runs.remaining), 4)
+        count = max(min(count, self.runs.remaining - spare), 4)
         total = np.sum(list(shares.values()), axis=0)
         total = total + 1e-12 * total.max() + 1e-300
         failing = self.seems_to_fail(z)
@@ -218,17 +224,23 @@ class Emulator:
         """Run the model at or near these points, and leave the polynomials as they are."""
         z, x = rounded(self.prior, distinct(z), self.z)
         new = self.runs(x)
-        # A failure with a success right beside it is the solver's whim, and hides no region.
-        rows = np.flatnonzero(np.any(list(self._failures_in(new).values()), axis=0))
+        self.retry(z, new)
+        self.outputs = {name: np.concatenate([self.outputs[name], new[name]]) for name in new}
+        self.z, self._latest = np.vstack([self.z, z]), len(z)
+        self._failures = self._failures_in(self.outputs)
+
+    def retry(self, z: np.ndarray, outputs: Fields) -> None:
+        """Replace failed runs, in place, by runs right beside them.
+
+        A failure with a success beside it is the solver's whim, and hides no region.
+        """
+        rows = np.flatnonzero(np.any(list(self._failures_in(outputs).values()), axis=0))
         if 0 < len(rows) <= min(len(z) / 2, self.runs.remaining):
             gap = spatial.KDTree(self.z).query(z[rows])[0][:, None]
             z[rows] += 1e-3 * gap * self.rng.standard_normal(z[rows].shape)
             for name, again in self.runs(self.prior.from_normal(z[rows])).items():
-                new[name] = np.array(new[name])
-                new[name][rows] = again
-        self.outputs = {name: np.concatenate([self.outputs[name], new[name]]) for name in new}
-        self.z, self._latest = np.vstack([self.z, z]), len(z)
-        self._failures = self._failures_in(self.outputs)
+                outputs[name] = np.array(outputs[name])
+                outputs[name][rows] = again
 
     def _fit(self, focus: Fields) -> None:
         starts = {name: (fit.axes, fit.settings) for name, fit in self.fits.items()}

@@ -39,19 +39,16 @@ def examined(
     `scales` are the sizes of the misses that matter. New runs go where the members disagree.
     """
     committee = None
-    while True:
+    while emulator.runs.remaining >= _EXAM // 2:  # failed runs are tried twice, at a cost
         committee = _fitted(emulator, scales, draw(512), committee)
         committee = _fitted(emulator, scales, draw(512), committee)  # which builds on the first
         first = len(emulator.z)
-        emulator.run(draw(_EXAM))
-        true = committee.scaled({name: emulator.outputs[name][first:] for name in scales}, scales)
-        missed = (
-            np.nan_to_num(committee.scaled(committee(emulator.z[first:], scales), scales) - true)
-            ** 2
-        )
+        emulator.run(draw(min(_EXAM, emulator.runs.remaining)))
+        true = committee.scaled({name: emulator.outputs[name][first:] for name in scales})
+        missed = np.nan_to_num(committee.scaled(committee(emulator.z[first:])) - true) ** 2
         probes, by_point, by_output = draw(_PROBES), np.empty(_PROBES), np.zeros(missed.shape[1])
         for rows in chunks(_PROBES, 4 * missed.shape[1]):
-            squares = _SHARED * committee.variance(probes[rows], scales)
+            squares = _SHARED * committee.variance(probes[rows])
             by_point[rows] = squares.sum(axis=1)
             by_output += squares.sum(axis=0) / _PROBES
         yield Exam(
