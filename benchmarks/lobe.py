@@ -50,16 +50,19 @@ def measured(size, steps, changes=None, ranks=1):
 
 
 def growth(steps=3):
-    small, large = measured(SMALL, steps), measured(LARGE, steps)
+    """The time is the median of three pairs, since the large solve feels the host's other work."""
+    pairs = [(measured(SMALL, steps), measured(LARGE, steps)) for _ in range(3)]
+    pairs.sort(key=lambda pair: pair[1]["cpu"] / pair[0]["cpu"])
+    small, large = pairs[1]
     few, many = (run["krylov_iterations"] / run["newton_iterations"] for run in (small, large))
     sizes = f"{small['unknowns']:,} to {large['unknowns']:,} unknowns"
     row("Lobe, Krylov iterations per Newton step", "25", f"{few:.1f} to {many:.1f}", many <= 25)
     row(f"Their growth from {sizes}", "under 1.5x", f"{many / few:.2f}x", many < 1.5 * few)
     memory = large["gigabytes"]
     row(f"Memory at {large['unknowns']:,} unknowns", "5 GB", f"{memory:.2f} GB", memory < 5)
-    excess = large["cpu"] / small["cpu"] / (large["unknowns"] / small["unknowns"])
+    least, excess, most = (b["cpu"] / a["cpu"] * a["unknowns"] / b["unknowns"] for a, b in pairs)
     times = f"{excess:.2f}x linear ({small['cpu'] / steps:.2f} s to {large['cpu'] / steps:.1f} s)"
-    row("Time per step", "1.5x linear", times, excess <= 1.5)
+    row("Time per step", "1.5x linear", f"{times}; from {least:.2f}x to {most:.2f}x", excess <= 1.5)
 
 
 def mumps(steps=2):

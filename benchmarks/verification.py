@@ -49,6 +49,10 @@ PARTS = {
         "inverse/test_grid_errors.py::test_errors_hold_through_the_surrogate[seeds1]": None,
     },
     "rough": {"inverse/test_rough_models.py::test_errors_hold_on_rough_models": None},
+    "rough_priors": {
+        "inverse/test_rough_models.py::test_errors_of_sobol_indices_hold_on_rough_models": None,
+        "inverse/test_rough_models.py::test_errors_of_expected_gains_hold_on_rough_models": None,
+    },
     "samplers": {
         "inverse/test_samplers.py::test_two_modes_get_their_weights": (
             "Two modes get their weights to 0.012, by each method"

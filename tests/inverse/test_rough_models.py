@@ -188,7 +188,7 @@ def test_errors_of_sobol_indices_hold_on_rough_models():
 
 
 @pytest.mark.slow
-def test_errors_of_expected_information_hold_on_rough_models():
+def test_errors_of_expected_gains_hold_on_rough_models():
     """Against the model itself, at a third of the tolerance."""
     held = []
     for seed, dear, cheap, prior, noise in _rough_models(40):
