@@ -9,6 +9,7 @@ import numpy as np
 from femphys.surrogates.emulation import patching
 from femphys.surrogates.emulation.emulator import Emulator
 from femphys.surrogates.emulation.examining import can_examine, examined
+from femphys.surrogates.emulation.placement import spread_of, supported
 
 #: field(name, z)
 Predictor = Callable[[str, np.ndarray], np.ndarray]
@@ -60,14 +61,13 @@ def _patchwork(emulator: Emulator, z: np.ndarray, allowed: float) -> StandIn:
 
 
 def _committee(emulator: Emulator, z: np.ndarray, allowed: float) -> StandIn:
-    centre, rng = z.mean(axis=0), emulator.rng
-    spread = np.linalg.qr((z - centre) / np.sqrt(len(z)), mode="r")
+    centre, spread, rng = z.mean(axis=0), spread_of(z), emulator.rng
 
     def draw(count: int) -> np.ndarray:
         """Well apart, so that no run of an exam repeats one that was learnt."""
         own = rng.choice(z, count)
         moved = centre + 0.95 * (own - centre) + 0.4 * rng.standard_normal(own.shape) @ spread
-        return np.where(emulator.prior.log_density(moved)[:, None] > -np.inf, moved, own)
+        return supported(emulator.prior, moved, own)
 
     for exam in examined(emulator, emulator.scales, draw):
         doubt = max(_doubts(squares).mean() for squares in exam.squares_by_point)

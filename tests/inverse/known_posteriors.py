@@ -21,6 +21,11 @@ class Known:
     gain: float
 
 
+def expensive(model):
+    model.expensive = True
+    return model
+
+
 def along_a_line(prior, output, observed, std, windows):
     """Log evidence and gain of one parameter, whose posterior lies within `windows`."""
     low, high = prior.support()

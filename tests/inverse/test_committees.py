@@ -4,6 +4,7 @@ import json
 
 import numpy as np
 import pytest
+from known_posteriors import expensive
 from scipy import stats
 
 import femphys as fp
@@ -29,11 +30,6 @@ post = fp.infer(model, dict.fromkeys("abcd", stats.norm()), data)
 gains = [post.information_gain(*fields) for fields in (["smooth"], ["rough"], data)]
 answer = json.dumps([[gain.value, gain.error] for gain in gains] + [[post.mean["a"], 0.1]])
 """
-
-
-def expensive(model):
-    model.expensive = True
-    return model
 
 
 def linear_gain(slope_squared):

@@ -5,6 +5,7 @@ import itertools
 import numpy as np
 import pytest
 from figures import figure
+from known_posteriors import expensive
 from rough_posteriors import rough_problem
 from scipy import stats
 from tangled_posteriors import tangled_problem
@@ -12,11 +13,6 @@ from tangled_posteriors import tangled_problem
 import femphys as fp
 from femphys.surrogates.emulation.gaps import chances
 from femphys.surrogates.emulation.patchwork import Patchwork
-
-
-def expensive(model):
-    model.expensive = True
-    return model
 
 
 def outcome(seed, dimension, tolerance, make=rough_problem):

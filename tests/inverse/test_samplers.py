@@ -8,6 +8,7 @@ import pytest
 from figures import figure
 from inverse import many_parameters as problems
 from inverse.many_parameters import Linear
+from known_posteriors import expensive
 from scipy import signal, stats
 
 import femphys as fp
@@ -35,11 +36,6 @@ def holds(known, post):
 
 def agree(first, second):
     return abs(first.value - second.value) <= first.error + second.error
-
-
-def expensive(model):
-    model.expensive = True
-    return model
 
 
 @pytest.mark.parametrize("method", METHODS)

@@ -9,6 +9,7 @@ from femphys.inverse.likelihood import Fields
 from femphys.inverse.problem import Problem
 from femphys.surrogates.emulation.committee import Committee
 from femphys.surrogates.emulation.emulator import MAX_FITTED_RUNS, Emulator
+from femphys.surrogates.emulation.placement import supported
 
 _LOST = 0.3  # a typical miss far from the posterior, over the output's change on the way there
 
@@ -51,7 +52,7 @@ class School:
         rng, prior = self._emulator.rng, self._emulator.prior
         odd, way = rng.choice(self._odd, count), rng.uniform(0, 0.5, (count, 1))
         z = odd + way * (rng.choice(focus, count) - odd) + 0.5 * rng.standard_normal(odd.shape)
-        return np.where(prior.log_density(z)[:, None] > -np.inf, z, odd)
+        return supported(prior, z, odd)
 
     def _fitted(self, target: int, fit: Fit, scales: Fields, focus: np.ndarray) -> Committee:
         """A run that misses the data by far need only be known to do so."""

@@ -9,6 +9,7 @@ from femphys.inverse.fit import Fit
 from femphys.inverse.likelihood import Fields, Likelihood
 from femphys.surrogates.emulation.emulator import Emulator
 from femphys.surrogates.emulation.field import FieldFit
+from femphys.surrogates.emulation.placement import supported
 
 SLACK = 3.0  # of the noise: outputs so near the posterior's count as the same
 _CHANCES = 2
@@ -24,7 +25,7 @@ def outward(prior: Prior, fits: Sequence[Fit], count: int, rng: np.random.Genera
     near, far = rng.choice(pool, count)[:, : prior.dimension], prior.draw(count, rng)
     way = (np.arange(count)[:, None] + 0.5) / count
     z = np.sqrt(1 - way**2) * near + way * far
-    return np.where(prior.log_density(z)[:, None] > -np.inf, z, far)
+    return supported(prior, z, far)
 
 
 class Trial:

@@ -8,6 +8,7 @@ from femphys.core.estimate import Estimate
 from femphys.inverse.fit import BATCHES, Fit, resample
 from femphys.inverse.sampling.proposal import Proposal
 from femphys.inverse.sampling.target import Target, log_ratio, normalised
+from femphys.surrogates.emulation.placement import spread_of
 
 _DEVIATIONS = 3.0  # Student's t asks for 2.1; the rest allows for skew and for stopping early
 _PROBES = 256
@@ -60,7 +61,7 @@ def with_blur(fit: Fit, target: Target) -> Fit:
     rows = resample(fit.weight, _PROBES, target.rng)
     z = fit.z[rows]
     before = fit.log_likelihood[rows] + target.problem.prior.log_density(z)
-    shape = np.linalg.qr((z - z.mean(axis=0)) / np.sqrt(_PROBES), mode="r")
+    shape = spread_of(z)
     for size in 0.05 * 0.1 ** np.arange(4):
         after = target(z + size * target.rng.standard_normal(z.shape) @ shape)
         if np.mean(np.abs(after - before)) < 0.3:

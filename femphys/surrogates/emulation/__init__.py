@@ -1,1 +1,1 @@
-"""Stand-ins that pick their own runs: a polynomial, and a patchwork for rough models."""
+"""Stand-ins that pick their own runs: a polynomial, and for rough models patches or ridges."""

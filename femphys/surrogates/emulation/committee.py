@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from femphys.runs.outcomes import Fields
+from femphys.surrogates.emulation.placement import spread_of
 from femphys.surrogates.emulation.ridges import Ridges, Sample, monomials, pursue
 
 _MEMBERS = 3
@@ -30,8 +31,7 @@ class Committee:
     ) -> None:
         self._focus, self._scales = focus, scales
         self._centre: np.ndarray = focus.mean(axis=0)
-        spread = np.linalg.qr((focus - self._centre) / np.sqrt(len(focus)), mode="r")
-        self._frame: np.ndarray = np.linalg.pinv(spread)
+        self._frame: np.ndarray = np.linalg.pinv(spread_of(focus))
         self._levels = {name: field[weight.argmax()] for name, field in outputs.items()}
         sample = Sample.of(self._local(z), self.scaled(outputs), weight)
         starts = [*earlier._best_ridges(self), None] if earlier else [None] * _MEMBERS

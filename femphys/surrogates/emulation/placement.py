@@ -46,6 +46,16 @@ def _clear_of_bounds(prior: Prior, z: np.ndarray) -> np.ndarray:
     return z
 
 
+def supported(prior: Prior, z: np.ndarray, instead: np.ndarray) -> np.ndarray:
+    """The points z, with the row of `instead` for each that the prior excludes."""
+    return np.where(prior.log_density(z)[:, None] > -np.inf, z, instead)
+
+
+def spread_of(z: np.ndarray) -> np.ndarray:
+    """The matrix R for which R'R is the points' covariance."""
+    return np.linalg.qr((z - z.mean(axis=0)) / np.sqrt(len(z)), mode="r")
+
+
 def distinct(z: np.ndarray) -> np.ndarray:
     """Without points that repeat an earlier one, as climbs to the same summit do."""
     return z[~np.tril(spatial.distance.cdist(z, z) < 1e-9, -1).any(axis=1)]
