@@ -12,10 +12,10 @@ from femphys.design.experiment.candidates import Candidate
 from femphys.design.experiment.features import Features
 from femphys.design.rough import Predictor, StandIn, stand_in
 from femphys.runs import Runs
-from femphys.surrogates.emulation.emulator import Emulator, Progress
+from femphys.surrogates.emulation.emulator import Emulator
 from femphys.surrogates.emulation.examining import can_examine
 from femphys.surrogates.emulation.field import FieldFit
-from femphys.surrogates.pod import POD
+from femphys.surrogates.emulation.progress import Progress
 
 #: From the features' map and an older and a newer source, the error of each quantity.
 Effect = Callable[[Features, Source, Source], np.ndarray]
@@ -35,14 +35,9 @@ def _of_field(
     name: str, fit: FieldFit, z: np.ndarray, features: Features
 ) -> Callable[[np.ndarray], np.ndarray]:
     values = features.of_field(name, fit(z[: len(fit.worked)][fit.worked]))
-    centre, sizes = np.median(values, axis=0), values.std(axis=0) + 1e-300
-    # Many features vary in few ways. Under plain noise they are in units of it.
-    plain = all(part.is_plain for part in features.parts)
-    pod = POD((values - centre) / sizes, plain * 1e-3 / max(sizes.max(), 100), relative=False)
-    if not 0 < pod.rank < len(centre) / 2:
-        return lambda points: fit.function(fit.axes(points), values - centre) + centre
-    amounts, modes = pod.project((values - centre) / sizes), pod.modes * sizes
-    return lambda points: fit.function(fit.axes(points), amounts) @ modes + centre
+    sizes = values.std(axis=0)
+    plain = all(part.is_plain for part in features.parts)  # and so in units of the noise
+    return fit.through(values, sizes, plain * 1e-3 / max(sizes.max(), 100))
 
 
 @dataclass(frozen=True)
@@ -73,7 +68,8 @@ def emulate(
     If runs are dear, it is `frugal`: it may take half the tolerance, and its errors may exceed the
     noise. If they are cheap, the model itself is better than a doubtful surrogate.
     """
-    emulator, progress = Emulator(runs, rng, scales=scales), Progress(runs.prior.dimension)
+    emulator = Emulator(runs, rng, scales=scales)
+    progress = Progress(runs.prior.dimension, np.inf if frugal else _MOST_FOR_CHEAP_MODELS)
     history = [(len(emulator.z), emulator.fits)]
     focus = dict.fromkeys(scales, z[:256]) if any(c.values is not None for c in candidates) else {}
     # The first runs reach for the tails, and could all miss a feature in the bulk.

@@ -12,7 +12,8 @@ from femphys.inverse.fit import Fit
 from femphys.inverse.goal import ROUGH, Goal, errors_of, spread_over, worst_of
 from femphys.inverse.methods import Recipe
 from femphys.inverse.problem import Problem
-from femphys.surrogates.emulation.emulator import MAX_FITTED_RUNS, Emulator, Progress
+from femphys.surrogates.emulation.emulator import MAX_FITTED_RUNS, Emulator
+from femphys.surrogates.emulation.progress import Progress
 
 _OWN_RUNS = 0.6  # of max_runs; what mends a polynomial needs the rest
 
@@ -30,7 +31,8 @@ def through_surrogate(
     everyone = np.arange(problem.likelihood.count)
     guides = everyone if goal.pairs else spread_over(everyone)
     share = recipe.surrogate_share
-    progress, trial, margin = Progress(emulator.prior.dimension), Trial(emulator), share
+    progress = Progress(emulator.prior.dimension, patience if brief else np.inf)
+    trial, margin = Trial(emulator), share
     risk = 0 if problem.likelihood.cuts_prior else 2  # the error that a hidden mass brings
 
     def fit_each(targets: np.ndarray, allowed: np.ndarray) -> dict[int, Fit]:

@@ -19,6 +19,7 @@ from femphys.surrogates.emulation.placement import (
     widened_prior,
 )
 from femphys.surrogates.emulation.polynomial import first_settings
+from femphys.surrogates.emulation.progress import Progress
 
 MAX_FITTED_RUNS = 2_000
 _MAX_CANDIDATES = 500
@@ -252,23 +253,3 @@ class Emulator:
             for name, scales in self.scales.items()
         }
         self._splines = {}
-
-
-class Progress:
-    """Tells slow convergence from none: has doubling the runs, and more, failed to help?"""
-
-    def __init__(self, dimension: int) -> None:
-        # A wavy model shows no progress until there are enough runs to resolve it.
-        self._fewest_runs = min(70 * dimension, 200)
-        self._history: list[tuple[int, float]] = []
-
-    @property
-    def rounds(self) -> int:
-        return len(self._history)
-
-    def has_stalled(self, error: float, runs: int) -> bool:
-        self._history.append((runs, error))
-        earlier = [e for n, e in self._history[2:] if n <= runs / 2.5]
-        recent = [e for n, e in self._history if n > runs / 2.5]
-        judged = runs >= self._fewest_runs and len(earlier) > 1
-        return judged and min(recent) > min(earlier[-2:]) / 4

@@ -1,6 +1,7 @@
 """The fit to one field. Each field has its own variables, smoothness and places that matter."""
 
 import functools
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -13,6 +14,7 @@ from femphys.surrogates.emulation.polynomial import Polynomial, Sample
 
 _MAX_TUNING_RUNS = 300
 _MAX_AXES_TRIED = 6
+_NEGLIGIBLE = 1e-7  # of an output's scale
 _SUDDEN = 0.05  # of the change to the next run; a smooth model's surprises are far smaller
 
 
@@ -43,7 +45,6 @@ class FieldFit:
     axes: Axes
     settings: np.ndarray
     function: Polynomial
-    centre: np.ndarray
     z: np.ndarray  # of all runs
     outputs: np.ndarray
     worked: np.ndarray  # the runs that it is fitted to
@@ -60,8 +61,7 @@ class FieldFit:
         """A polynomial, tuned from the axes and settings `start`."""
         kept, worked = ~np.isnan(scales), ~failed_runs(outputs, scales)
         at, y = z[worked], outputs[worked][:, kept]
-        centre = np.median(y, axis=0)
-        y = y - centre
+        y = y - np.median(y, axis=0)
         slack = np.zeros(len(at)) if focus is None else spatial.KDTree(focus).query(at)[0] ** 2
         rows = np.argsort(slack, kind="stable")[:_MAX_TUNING_RUNS]
         axes = start[0].covering(at)
@@ -69,17 +69,28 @@ class FieldFit:
             axes, start[1], at[rows], y[rows] / scales[kept], slack[rows], focus
         )
         function = Polynomial(settings, Sample(axes(at), y, slack))
-        return cls(scales, axes, settings, function, centre, z, outputs, worked)
+        return cls(scales, axes, settings, function, z, outputs, worked)
 
     def __call__(self, z: np.ndarray) -> np.ndarray:
-        return self._shaped(self.function(self.axes(z)) + self.centre)
+        return self._shaped(self._kept_outputs(z))
+
+    @functools.cached_property
+    def _kept_outputs(self) -> Callable[[np.ndarray], np.ndarray]:
+        kept = ~np.isnan(self.scales)
+        return self.through(self.outputs[self.worked][:, kept], self.scales[kept], _NEGLIGIBLE)
+
+    def through(
+        self, y: np.ndarray, scales: np.ndarray | None = None, loss: float = 0.0
+    ) -> Callable[[np.ndarray], np.ndarray]:
+        """The same kind of fit to other columns of the runs that worked, as `Polynomial.through`."""
+        axes, centre = self.axes, np.median(y, axis=0)
+        function = self.function.through(y - centre, scales, loss)
+        return lambda z: function(axes(z)) + centre
 
     def carry_over(self, z: np.ndarray, outputs: np.ndarray) -> np.ndarray:
-        """The same kind of fit to any other outputs of the runs."""
+        """Another field at z, from its outputs in all runs."""
         y = outputs[self.worked].reshape(np.count_nonzero(self.worked), -1)
-        centre = np.median(y, axis=0)
-        values = self.function(self.axes(z), y - centre) + centre
-        return values.reshape(len(z), *outputs.shape[1:])
+        return self.through(y)(z).reshape(len(z), *outputs.shape[1:])
 
     def spread(self, z: np.ndarray) -> np.ndarray:
         """The error at each point is about this times one of the `typical_errors`."""

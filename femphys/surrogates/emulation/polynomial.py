@@ -5,15 +5,18 @@ likelihood. So it takes any number of runs, anywhere, and finds which variables 
 algebra is by QR of the terms, never their Gram matrix, which keeps twelve digits and not six.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 from scipy import linalg, optimize
 
 from femphys.surrogates.emulation.basis import Basis, largest_terms
+from femphys.surrogates.pod import POD
 
 _MAX_TERMS = 3000
 _NUMBERS_IN_CACHE = 60_000
+_MANY_COLUMNS = 16
 
 
 @dataclass(frozen=True)
@@ -118,23 +121,39 @@ class Polynomial:
         self._q, self._r = linalg.qr(columns, mode="economic", check_finite=False)
         #: Row i is the error with which the points before it predict point i, over their spread.
         self.innovations = self._whiten(sample.y)
-        self._coefficients = self._solve(self.innovations)
 
     def _whiten(self, y: np.ndarray) -> np.ndarray:
         return linalg.solve_triangular(self._r, y, trans="T", check_finite=False)
 
-    def _solve(self, white: np.ndarray) -> np.ndarray:
-        return self._weights[:, None] * (self._q[: len(self._weights)] @ white)
+    def through(
+        self, y: np.ndarray, scales: np.ndarray | None = None, loss: float = 0.0
+    ) -> Callable[[np.ndarray], np.ndarray]:
+        """The fit to any values `y` at the sample's points, as a function of rows of t.
 
-    def __call__(self, t: np.ndarray, y: np.ndarray | None = None) -> np.ndarray:
-        """The fit at the rows of `t`; or the same kind of fit to other values `y` of the sample."""
-        coefficients = self._coefficients if y is None else self._solve(self._whiten(y))
-        values = np.empty((len(t), coefficients.shape[1]))
-        step = max(_NUMBERS_IN_CACHE // len(self._weights), 128)
-        for start in range(0, len(t), step):
-            rows = slice(start, start + step)
-            np.matmul(self._basis(t[rows]).T, coefficients, out=values[rows])
-        return values
+        Many columns vary in few ways. Given `scales`, only those ways are evaluated, which changes
+        a column by about `loss` times its scale.
+        """
+        white = self._whiten(y)
+        if scales is not None and y.shape[1] >= _MANY_COLUMNS:
+            scales = np.maximum(scales, 1e-7 * np.abs(white).max(axis=0)) + 1e-300
+            pod = POD(white / scales, loss, relative=False)
+            if 0 < pod.rank < y.shape[1] / 2:
+                amounts, modes = self._sum_of_terms(pod.project(white / scales)), pod.modes * scales
+                return lambda t: amounts(t) @ modes
+        return self._sum_of_terms(white)
+
+    def _sum_of_terms(self, white: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+        basis, step = self._basis, max(_NUMBERS_IN_CACHE // len(self._weights), 128)
+        coefficients = self._weights[:, None] * (self._q[: len(self._weights)] @ white)
+
+        def at(t: np.ndarray) -> np.ndarray:
+            values = np.empty((len(t), coefficients.shape[1]))
+            for start in range(0, len(t), step):
+                rows = slice(start, start + step)
+                np.matmul(basis(t[rows]).T, coefficients, out=values[rows])
+            return values
+
+        return at
 
     @property
     def decay(self) -> float:
