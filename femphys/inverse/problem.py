@@ -1,6 +1,5 @@
 """What an inference method is given, and what it returns."""
 
-import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -11,9 +10,6 @@ from femphys.core.chunks import chunks
 from femphys.core.prior import Prior
 from femphys.inverse.fit import Fit, resample
 from femphys.inverse.likelihood import Fields, Likelihood
-from femphys.surrogates.emulation.committee import Committee
-from femphys.surrogates.emulation.emulator import Emulator
-from femphys.surrogates.emulation.patchwork import Patchwork
 
 _NUMBERS_PER_BATCH = 100_000  # small enough to stay in the processor's cache
 
@@ -36,18 +32,19 @@ class Problem:
 
     def predict(self, target: Any, z: np.ndarray) -> Fields:
         """At least the targets' fields. Neighbours that differ only in noise levels share a run."""
-        model_z, source = z[:, : self.likelihood.model_dimension], self.source
-        if isinstance(source, Emulator | Patchwork | Committee):  # which pay for each field
-            source = functools.partial(source, names=self.likelihood.fields_of(target))
+        model_z = z[:, : self.likelihood.model_dimension]
         new = np.append(True, np.any(model_z[1:] != model_z[:-1], axis=1))
         if new.all():
-            return source(model_z)
-        return {name: field[new.cumsum() - 1] for name, field in source(model_z[new]).items()}
+            return self._fields(target, model_z)
+        fields = self._fields(target, model_z[new])
+        return {name: field[new.cumsum() - 1] for name, field in fields.items()}
+
+    def _fields(self, target: Any, model_z: np.ndarray) -> Fields:
+        return self.source(model_z)
 
     def fields_at_draws(self, target: int, z: np.ndarray) -> Fields:
         """All of the model's fields, observed or not, at draws from a target's posterior."""
-        source = self.source.everything if isinstance(self.source, Emulator) else self.source
-        return source(z[:, : self.likelihood.model_dimension])
+        return self.source(z[:, : self.likelihood.model_dimension])
 
     def predictions(
         self, target: int, fit: Fit, count: int, rng: np.random.Generator
@@ -69,11 +66,8 @@ class Problem:
         return result
 
     def _groups(self, target: Any, count: int) -> list[np.ndarray]:
-        """Rows to evaluate together. A model gives all fields at once, a polynomial one by one."""
-        if not np.ndim(target) or not isinstance(self.source, Emulator):
-            return [np.arange(count)]
-        kinds = self.likelihood.kinds[target]
-        return [np.flatnonzero(kinds == kind) for kind in np.unique(kinds)]
+        """Rows to evaluate together: all, since a model gives all fields at once."""
+        return [np.arange(count)]
 
     def _log_likelihood(self, target: Any, z: np.ndarray) -> np.ndarray:
         return self.likelihood(target, z, self.predict(target, z))

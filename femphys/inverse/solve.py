@@ -11,6 +11,7 @@ import numpy as np
 
 from femphys.core.errors import OutOfRuns
 from femphys.inverse.emulation import patched, reweighting
+from femphys.inverse.emulation.problems import Emulated
 from femphys.inverse.emulation.refinement import through_surrogate
 from femphys.inverse.failures import WatchedRuns, hidden_mode
 from femphys.inverse.fit import Fit
@@ -60,9 +61,9 @@ def solve(
             return solution(fits, [exact] * len(fits), "the model at every point")
 
     emulator = Emulator(runs, np.random.default_rng(seed), scales=likelihood.scales())
-    emulated = Problem(likelihood, emulator)
+    emulated = Emulated(likelihood, emulator)
     roomy = runs.remaining > 5 * direct_cost * len(everyone) and not runs.vectorised
-    fits = through_surrogate(emulated, emulator, recipe, goal, seed, brief=roomy)
+    fits = through_surrogate(emulated, recipe, goal, seed, brief=roomy)
     watched.note(emulator.z[emulator.failed])
 
     late = _late(fits, recipe, goal)

@@ -13,8 +13,8 @@ from femphys.inverse.emulation.correction import Correction
 from femphys.inverse.likelihood import Likelihood
 from femphys.inverse.methods import recipe_for
 from femphys.inverse.problem import Problem
+from femphys.surrogates.emulation.basis import monomials
 from femphys.surrogates.emulation.committee import Committee
-from femphys.surrogates.emulation.ridges import monomials
 
 TWO_FIELDS = """
 import json

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from femphys.core.chunks import chunks
+from femphys.inverse.emulation.problems import Emulated
 from femphys.inverse.fit import Fit
 from femphys.inverse.likelihood import Likelihood
-from femphys.inverse.problem import Problem
 from femphys.surrogates.emulation.emulator import Emulator
 
 _SAFETY = 1.5
@@ -35,12 +35,12 @@ class Audit:
         return errors, np.bincount(self.target, self.hidden, count)
 
 
-def within(problem: Problem, emulator: Emulator, targets: np.ndarray, fits: Sequence[Fit]) -> Audit:
+def within(problem: Emulated, targets: np.ndarray, fits: Sequence[Fit]) -> Audit:
     """An error e(z) in log L moves log Z by E[e] and the gain by E[e (log L - E[log L])].
 
     Both are bounded here with |e|.
     """
-    count = max(1200 // len(targets), 40)
+    emulator, count = problem.source, max(1200 // len(targets), 40)
     samples = [fit.into_the_tails(count, emulator.rng) for fit in fits]
     z, weight = (np.concatenate(column) for column in zip(*samples, strict=True))
     sizes = [len(sample[0]) for sample in samples]

@@ -13,7 +13,7 @@ import numpy as np
 from scipy import special
 
 from femphys.core.estimate import Estimate
-from femphys.inverse.emulation.hedged import Hedged
+from femphys.inverse.emulation.problems import Hedged
 from femphys.inverse.fit import Fit, resample
 from femphys.inverse.likelihood import Fields
 from femphys.inverse.problem import Problem

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from femphys.core.estimate import Estimate
-from femphys.inverse.emulation.hedged import Hedged, log_average
+from femphys.inverse.emulation.problems import Hedged, log_average
 from femphys.inverse.fit import Fit
 from femphys.inverse.goal import ROUGH, Goal, errors_of, spread_over, worst_of
 from femphys.inverse.problem import Method, Problem

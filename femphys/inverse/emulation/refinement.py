@@ -7,25 +7,26 @@ import numpy as np
 from femphys.core.errors import OutOfRuns
 from femphys.inverse.emulation.audit import Audit, within
 from femphys.inverse.emulation.modes import other_modes
+from femphys.inverse.emulation.problems import Emulated
 from femphys.inverse.emulation.trial import Trial
 from femphys.inverse.fit import Fit
 from femphys.inverse.goal import ROUGH, Goal, errors_of, spread_over, worst_of
 from femphys.inverse.methods import Recipe
-from femphys.inverse.problem import Problem
-from femphys.surrogates.emulation.emulator import MAX_FITTED_RUNS, Emulator
+from femphys.surrogates.emulation.emulator import MAX_FITTED_RUNS
 from femphys.surrogates.emulation.progress import Progress
 
 _OWN_RUNS = 0.6  # of max_runs; what mends a polynomial needs the rest
 
 
 def through_surrogate(
-    problem: Problem, emulator: Emulator, recipe: Recipe, goal: Goal, seed: int, brief: bool
+    problem: Emulated, recipe: Recipe, goal: Goal, seed: int, brief: bool
 ) -> list[Fit]:
     """A fit for each target, with the surrogate's effect in its errors.
 
     They exceed the goal if the surrogate stalls, or its runs are spent. Those are few if the try is
     `brief`, because the model itself can take over.
     """
+    emulator = problem.source
     patience = min(int(_OWN_RUNS * emulator.runs.max_runs), MAX_FITTED_RUNS)
     patience = recipe.brief_try(emulator.prior.dimension) if brief else patience
     everyone = np.arange(problem.likelihood.count)
@@ -37,7 +38,7 @@ def through_surrogate(
 
     def fit_each(targets: np.ndarray, allowed: np.ndarray) -> dict[int, Fit]:
         fits = recipe.method(problem, targets, (1 - share) * allowed[targets], seed)
-        errors, hidden = _audit(problem, emulator, targets, fits, guides).totals(len(everyone))
+        errors, hidden = _audit(problem, targets, fits, guides).totals(len(everyone))
         errors[trial.discredits(problem.likelihood)] = np.inf
         return {
             target: replace(fit.with_more_error(errors[target]), hidden=min(hidden[target], 1.0))
@@ -49,7 +50,7 @@ def through_surrogate(
         loose = np.full(len(guides), max(ROUGH, goal.tolerance))
         rough = recipe.scout(problem.prior.dimension)(problem, guides, loose, seed)
         allowed = goal.allowed(rough) if goal.pairs else np.full(len(everyone), goal.required)
-        found = _audit(problem, emulator, guides, rough, guides)
+        found = _audit(problem, guides, rough, guides)
         errors, hidden = found.totals(len(everyone))
         excesses = (errors + risk * hidden) / allowed
         checked = progress.rounds > 0  # by runs that it had not seen
@@ -87,12 +88,10 @@ def through_surrogate(
             return fits if checked else [fit.with_more_error(np.inf) for fit in fits]
 
 
-def _audit(
-    problem: Problem, emulator: Emulator, targets: np.ndarray, fits: list[Fit], guides: np.ndarray
-) -> Audit:
+def _audit(problem: Emulated, targets: np.ndarray, fits: list[Fit], guides: np.ndarray) -> Audit:
     """Of each posterior; for the `guides` also of the places where it could have more modes."""
-    audit = within(problem, emulator, targets, fits)
+    audit = within(problem, targets, fits)
     for target, fit in zip(targets.tolist(), fits, strict=True):
         if target in guides and problem.likelihood.observes(target):
-            audit += other_modes(problem, emulator, target, fit)
+            audit += other_modes(problem, target, fit)
     return audit

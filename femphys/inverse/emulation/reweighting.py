@@ -11,6 +11,7 @@ from scipy import special
 
 from femphys.inverse.emulation.correction import Correction
 from femphys.inverse.emulation.modes import where_unsure
+from femphys.inverse.emulation.problems import Emulated
 from femphys.inverse.emulation.schooling import School
 from femphys.inverse.fit import Fit
 from femphys.inverse.goal import Goal
@@ -31,7 +32,7 @@ def mend(
     seed: int,
 ) -> dict[int, tuple[Fit, Problem]]:
     """For each `late` target a new fit, and the problem that it solves."""
-    polynomial, school, mended = Problem(exact.likelihood, emulator), School(exact, emulator), {}
+    polynomial, school, mended = Emulated(exact.likelihood, emulator), School(exact, emulator), {}
     for position, target in enumerate(late.tolist()):
         budget = min(emulator.runs.remaining // (len(late) - position), _MOST)
         if budget >= _FIRST // 2:
@@ -59,7 +60,8 @@ class _Job:
     def _left(self) -> int:
         return self.end - self.emulator.runs.used
 
-    def finish(self, fit: Fit, surrogate: Problem) -> tuple[Fit, Problem]:
+    def finish(self, fit: Fit, polynomial: Emulated) -> tuple[Fit, Problem]:
+        surrogate: Problem = polynomial
         learns = not self.emulator.is_enclosed and bool(surrogate.likelihood.observes(self.target))
         rng, needed = np.random.default_rng([self.seed, self.target]), np.inf
         while True:
@@ -73,7 +75,7 @@ class _Job:
             if learns:
                 fit = fit.with_more_error(np.inf if is_lost else 0)
             else:
-                fit = fit.with_more_error(_doubt_elsewhere(fit, self.target, surrogate))
+                fit = fit.with_more_error(_doubt_elsewhere(fit, self.target, polynomial))
             correction = Correction(fit, surrogate, self.target, self.school, self._left, rng)
             if self._correct(correction, fit, learns, needed):
                 return correction.applied(), correction.witnessed()
@@ -103,12 +105,11 @@ class _Job:
         return True
 
 
-def _doubt_elsewhere(fit: Fit, target: int, surrogate: Problem) -> float:
+def _doubt_elsewhere(fit: Fit, target: int, surrogate: Emulated) -> float:
     """Runs within the posterior say nothing about a mode that the surrogate may have lost."""
-    assert isinstance(surrogate.source, Emulator)
     if not surrogate.likelihood.observes(target):
         return 0.0
-    audit = where_unsure(surrogate, surrogate.source, target, fit)
+    audit = where_unsure(surrogate, target, fit)
     z = fit.z[:, : audit.z.shape[1]]
     centred, offsets = z - fit.weight @ z, audit.z - fit.weight @ z
     solved = np.linalg.solve(centred.T * fit.weight @ centred, offsets.T)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from femphys.inverse.emulation.hedged import Hedged
+from femphys.inverse.emulation.problems import Hedged
 from femphys.inverse.emulation.trial import SLACK, odd_runs, outward
 from femphys.inverse.fit import Fit
 from femphys.inverse.likelihood import Fields

@@ -1,4 +1,4 @@
-"""Products of Chebyshev polynomials, and the choice of which to use."""
+"""The terms of polynomials: those of a quadratic, or chosen products of Chebyshev polynomials."""
 
 import heapq
 import math
@@ -7,6 +7,15 @@ import numpy as np
 from scipy import special
 
 _MAX_DEGREE = 120
+_MOST_MIXED = 12  # variables. Beyond that a quadratic has no mixed terms
+
+
+def monomials(t: np.ndarray) -> np.ndarray:
+    """1, t and its products, along the last axis."""
+    first, second = np.triu_indices(t.shape[-1])
+    kept = (first == second) | (t.shape[-1] <= _MOST_MIXED)
+    products = t[..., first[kept]] * t[..., second[kept]]
+    return np.concatenate([np.ones_like(t[..., :1]), t, products], axis=-1)
 
 
 def _traits(degrees: np.ndarray) -> np.ndarray:

@@ -6,8 +6,9 @@ from dataclasses import replace
 import numpy as np
 
 from femphys.runs.outcomes import Fields
+from femphys.surrogates.emulation.basis import monomials
 from femphys.surrogates.emulation.placement import spread_of
-from femphys.surrogates.emulation.ridges import Ridges, Sample, monomials, pursue
+from femphys.surrogates.emulation.ridges import Ridges, Sample, pursue
 
 _MEMBERS = 3
 

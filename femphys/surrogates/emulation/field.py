@@ -82,7 +82,7 @@ class FieldFit:
     def through(
         self, y: np.ndarray, scales: np.ndarray | None = None, loss: float = 0.0
     ) -> Callable[[np.ndarray], np.ndarray]:
-        """The same kind of fit to other columns of the runs that worked, as `Polynomial.through`."""
+        """The same kind of fit to any columns of the runs that worked; see `Polynomial`."""
         axes, centre = self.axes, np.median(y, axis=0)
         function = self.function.through(y - centre, scales, loss)
         return lambda z: function(axes(z)) + centre

@@ -12,6 +12,7 @@ from scipy import spatial
 
 from femphys.core.chunks import in_chunks
 from femphys.runs.outcomes import Fields
+from femphys.surrogates.emulation.basis import monomials
 from femphys.surrogates.emulation.field import failed_runs
 
 _SKETCH = 8  # random mixtures of a field's outputs, which tell as well as all who agrees
@@ -77,7 +78,7 @@ class Patchwork:
         )
 
     def _field(self, name: str, z: np.ndarray, run: np.ndarray) -> np.ndarray:
-        terms = _terms(z @ self._metric - self._runs[run])
+        terms = monomials(z @ self._metric - self._runs[run])
         return np.einsum("nt,nt...->n...", terms, self._patches[name][run])
 
 
@@ -109,15 +110,8 @@ class _Cells:
         return runs, weights / weights.sum(axis=1, keepdims=True)
 
 
-def _terms(offsets: np.ndarray) -> np.ndarray:
-    """1, the offsets and their products, along the last axis."""
-    first, second = np.triu_indices(offsets.shape[-1])
-    products = offsets[..., first] * offsets[..., second]
-    return np.concatenate([np.ones_like(offsets[..., :1]), offsets, products], axis=-1)
-
-
 def _patches(runs: np.ndarray, outputs: np.ndarray, scales: np.ndarray) -> np.ndarray:
-    """For each run, the coefficients of `_terms` for each output."""
+    """For each run, the coefficients of the `monomials` for each output."""
     worked = ~failed_runs(outputs, scales)
     at, y = runs[worked], outputs[worked].reshape(np.count_nonzero(worked), -1)
     sketch = np.nan_to_num(y / scales.ravel())
@@ -135,10 +129,10 @@ def _fitted(at: np.ndarray, y: np.ndarray, stencils: np.ndarray) -> np.ndarray:
     distance = np.linalg.norm(offsets, axis=2, keepdims=True) + 1e-14
     radius = np.median(distance, axis=1, keepdims=True)
     # Over the distance, so that each neighbour states a slope, and near ones count most.
-    terms = _terms(offsets / radius)[..., 1:] * radius / distance
+    terms = monomials(offsets / radius)[..., 1:] * radius / distance
     stiffness = np.where(np.arange(terms.shape[2]) < at.shape[1], 1e-10, 1e-5)
     mixing = _solver(terms, terms, stiffness) / distance.mT
-    mixing /= (_terms(radius.repeat(at.shape[1], axis=2))[..., 1:] / radius).mT
+    mixing /= (monomials(radius.repeat(at.shape[1], axis=2))[..., 1:] / radius).mT
     slopes = sum(
         mixing[:, :, k, None] * (y[near] - y)[:, None] for k, near in enumerate(stencils.T)
     )
@@ -147,7 +141,7 @@ def _fitted(at: np.ndarray, y: np.ndarray, stencils: np.ndarray) -> np.ndarray:
 
 def _stencils(at: np.ndarray, y: np.ndarray) -> np.ndarray:
     """For each run, a few near runs on its own side of any border."""
-    size, own = _terms(at[:1]).shape[1] + 2, np.arange(len(at))
+    size, own = monomials(at[:1]).shape[1] + 2, np.arange(len(at))
     distance, near = spatial.KDTree(at).query(at, k=range(2, min(3 * size, len(at)) + 1))
     offsets, distance = at[near] - at[:, None], distance[..., None] + 1e-14
     agree = _agreeing(offsets / distance, (y[near] - y[:, None]) / distance, size)
@@ -156,9 +150,9 @@ def _stencils(at: np.ndarray, y: np.ndarray) -> np.ndarray:
     # A run among too few of its side takes over the stencil of a neighbour that predicts it.
     for _ in range(2):
         patches = _fitted(at, y, stencils)
-        misses = _terms(at[stencils] - at[:, None]) @ patches - y[stencils]
+        misses = monomials(at[stencils] - at[:, None]) @ patches - y[stencils]
         flaw = np.sqrt(np.mean(np.sum(misses**2, axis=2), axis=1))
-        predicted = np.einsum("nkt,nktm->nkm", _terms(-offsets), patches[near])
+        predicted = np.einsum("nkt,nktm->nkm", monomials(-offsets), patches[near])
         flaws = np.linalg.norm(predicted - y[:, None], axis=2) + flaw[near]
         guide = near[own, flaws.argmin(axis=1)]
         borrowed = np.where(stencils[guide] == own[:, None], guide[:, None], stencils[guide])

@@ -12,7 +12,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import linalg, special
 
-_MOST_MIXED = 12  # inputs. Beyond that a quadratic has no mixed terms
+from femphys.surrogates.emulation.basis import monomials
+
 _MOST_CURVED = 2  # borders
 _DIRECTIONS = 24  # among the outputs, by which the borders are placed
 _CANDIDATES = 256
@@ -20,13 +21,6 @@ _STIFFNESS = 0.02  # the cost of a coefficient, as a misfit
 _BLUNTNESS = 0.003  # and of a border's sharpness
 _STRAIGHTNESS = 0.1  # and of its curvature
 _ITERATIONS = 30
-
-
-def monomials(t: np.ndarray) -> np.ndarray:
-    """1, t and its products."""
-    first, second = np.triu_indices(t.shape[1])
-    kept = (first == second) | (t.shape[1] <= _MOST_MIXED)
-    return np.column_stack([np.ones(len(t)), t, t[:, first[kept]] * t[:, second[kept]]])
 
 
 @dataclass(frozen=True)

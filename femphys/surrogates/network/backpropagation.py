@@ -38,22 +38,24 @@ class Pass:
         self._values = [np.ones((members, size + 1, batch)) for size in sizes[:-1]]
         self._gates = [np.empty((members, size, batch)) for size in sizes[1:-1]]
         self._masks = [_masks(gate.shape, network.dropout, rng) for gate in self._gates]
-        self.inputs = self._values[0][:, :-1]
+        self.inputs, *self._units = (values[:, :-1] for values in self._values)
+        self._across = [values.mT for values in self._values]
+        self._back = [layer[..., :-1].mT for layer in self._layers]
 
     def forward(self) -> np.ndarray:
         """The outputs at `inputs`, of shape (members, 1, batch), with a new mask for each point."""
         for at, gate in enumerate(self._gates):
             sums = self._layers[at] @ self._values[at]
             np.multiply(sums > 0, next(self._masks[at]), out=gate)
-            np.multiply(sums, gate, out=self._values[at + 1][:, :-1])
+            np.multiply(sums, gate, out=self._units[at])
         return self._layers[-1] @ self._values[-1]
 
     def backward(self, pull: np.ndarray) -> np.ndarray:
         """The gradient of Σ pull · outputs by the weights."""
         for at in reversed(range(len(self._layers))):
-            np.matmul(pull, self._values[at].mT, out=self._gradients[at])
-            if at:
-                pull = self._layers[at][..., :-1].mT @ pull
+            np.matmul(pull, self._across[at], out=self._gradients[at])
+            if at:  # for a single output, BLAS is slower than broadcasting
+                pull = self._back[at] * pull if pull.shape[1] == 1 else self._back[at] @ pull
                 pull *= self._gates[at - 1]
         return self.gradient
 
@@ -79,13 +81,13 @@ def _misfit_gradients(
 ) -> Iterator[np.ndarray]:
     size = min(len(y), _BATCH)
     through, batches = Pass(network, size, rng), _batches(len(y), size, rng)
-    through.inputs[:], targets = points[:size].T, y
+    through.inputs[:], targets, columns = points[:size].T, y, points.T.copy()
     while True:
         if size < len(y):
             rows = next(batches)
-            through.inputs[:], targets = points[rows].T, y[rows]
+            through.inputs[:], targets = columns.take(rows, axis=1), y.take(rows)
         errors = through.forward() - targets
-        errors /= np.sqrt(size * np.vecdot(errors, errors) + 1e-20)[..., None]
+        errors /= np.sqrt(size * np.vecdot(errors, errors, keepdims=True) + 1e-20)
         yield through.backward(errors)
 
 

@@ -1,4 +1,4 @@
-"""A likelihood that is averaged over rival surrogates, and so has mass wherever any of them has."""
+"""Problems on surrogates, which unlike a model pay for each field that they give."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -9,12 +9,36 @@ from femphys.core.chunks import chunks
 from femphys.inverse.likelihood import Fields
 from femphys.inverse.problem import Problem
 from femphys.surrogates.emulation.committee import Committee
+from femphys.surrogates.emulation.emulator import Emulator
 from femphys.surrogates.emulation.patchwork import Patchwork
 
 
 @dataclass(frozen=True)
+class Emulated(Problem):
+    source: Emulator
+
+    def _fields(self, target: Any, model_z: np.ndarray) -> Fields:
+        return self.source(model_z, self.likelihood.fields_of(target))
+
+    def fields_at_draws(self, target: int, z: np.ndarray) -> Fields:
+        return self.source.everything(z[:, : self.likelihood.model_dimension])
+
+    def _groups(self, target: Any, count: int) -> list[np.ndarray]:
+        """Those whose targets observe the same fields."""
+        if not np.ndim(target):
+            return [np.arange(count)]
+        kinds = self.likelihood.kinds[target]
+        return [np.flatnonzero(kinds == kind) for kind in np.unique(kinds)]
+
+
+@dataclass(frozen=True)
 class Hedged(Problem):
+    """Its likelihood is the average over rivals, and so has mass wherever any of them has."""
+
     source: Patchwork | Committee
+
+    def _fields(self, target: Any, model_z: np.ndarray) -> Fields:
+        return self.source(model_z, self.likelihood.fields_of(target))
 
     def by_rival(self, target: Any, z: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The rivals at each point, their chances, and log L by each."""
