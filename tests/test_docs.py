@@ -1,5 +1,10 @@
-"""Every Python example in the README and the docs runs, and every local link leads somewhere."""
+"""Every Python example in the README and the docs runs, and every local link leads somewhere.
 
+The API page is held against the packages themselves.
+"""
+
+import importlib
+import inspect
 import re
 import subprocess
 import sys
@@ -35,3 +40,18 @@ def test_links_lead_somewhere(page):
         target = page.parent / (name or page.name)
         assert target.exists(), name
         assert not anchor or anchor in anchors(target), f"{name}#{anchor}"
+
+
+@pytest.mark.parametrize(
+    "part", ["", "design", "sensitivity", "surrogates", "models", "runs", "fem", "physics"]
+)
+def test_the_api_page_has_every_public_name_with_arguments_that_exist(part):
+    package = importlib.import_module(f"femphys.{part}".rstrip("."))
+    page = (ROOT / "docs" / "api.md").read_text()
+    shown = dict(re.findall(r"`(?:\w+\.)?(\w+)\(([^`]*)\)`", page))
+    assert set(package.__all__) <= {*shown, *re.findall(r"`(\w+)`", page)}
+    for name in shown.keys() & set(package.__all__):
+        accepted = list(inspect.signature(getattr(package, name)).parameters)
+        by_position = re.findall(r"(\w+)(?:,|$)", shown[name])
+        assert by_position == accepted[: len(by_position)], name
+        assert set(re.findall(r"(\w+)=", shown[name])) <= set(accepted), name

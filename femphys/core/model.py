@@ -35,6 +35,16 @@ class _Vectorised:
         return self.__wrapped__(*arguments, **parameters)
 
 
+class of_instances:
+    """A property that is None on the class, so a `__signature__` does not hide the class's."""
+
+    def __init__(self, method: Callable[[Any], Any]) -> None:
+        self._method = method
+
+    def __get__(self, instance: Any, owner: type) -> Any:
+        return None if instance is None else self._method(instance)
+
+
 def vectorised(model: Model) -> Model:
     """Mark a model that takes arrays of shape (n,) and returns fields of shape (n, ...).
 

@@ -16,7 +16,7 @@ import cloudpickle
 
 from femphys import fem
 from femphys.core.errors import InputError, RunFailed, unknown_name
-from femphys.core.model import check_parameters
+from femphys.core.model import check_parameters, of_instances
 
 if TYPE_CHECKING:
     import numpy as np
@@ -27,22 +27,6 @@ if TYPE_CHECKING:
 
 _KEPT = 4  # built models for each group of ranks; the one unused for longest goes first
 _built: dict[tuple[int, ...], dict[tuple[type, bytes], "Simulation"]] = {}
-
-
-class _CallSignature:
-    """Shows a model's parameters to `inspect.signature`, and leaves its class's alone."""
-
-    def __get__(self, model: Any, owner: type) -> inspect.Signature | None:
-        if model is None:
-            return None
-        kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
-        return inspect.Signature(
-            [
-                inspect.Parameter(name, kind, default=inspect.Parameter.empty if v is None else v)
-                for name, v in model.parameters().items()
-            ],
-            __validate_parameters__=False,
-        )
 
 
 class FiniteElementModel:
@@ -61,8 +45,16 @@ class FiniteElementModel:
     units: ClassVar[Mapping[str, str]] = {}
     limits: ClassVar[Mapping[str, tuple[float, float]]] = {}
     define: Callable[..., None]
-    __signature__ = _CallSignature()
     _comm: Any = None
+
+    @of_instances
+    def __signature__(self) -> inspect.Signature:
+        kind, needed = inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.empty
+        parameters = [
+            inspect.Parameter(name, kind, default=needed if value is None else value)
+            for name, value in self.parameters().items()
+        ]
+        return inspect.Signature(parameters, __validate_parameters__=False)
 
     def domain(self, comm: Any) -> "Domain":
         raise InputError(f"{type(self).__name__} needs a method `domain(self, comm)`.")

@@ -159,22 +159,22 @@ def _fault(fits: list[Fit], goal: Goal, watched: WatchedRuns) -> str | None:
     worst = max(fits, key=lambda fit: fit.gain.error)
     if worst.gain.error <= goal.required:
         return next((fit.fault for fit in fits if fit.fault), None)
-    hiding = max(fits, key=lambda fit: fit.hidden)
-    matters = 4 * hiding.hidden > min(worst.gain.error, 2 * goal.required)
+    error, hiding = worst.gain.error, max(fits, key=lambda fit: fit.hidden)
+    enough = 1.5 * error * goal.tolerance / goal.required
+    matters = 4 * hiding.hidden > min(error, 2 * goal.required)
     if goal.prior_target is None and matters and len(watched.failed):
+        bearable = f" A tolerance of about {enough:.1g} would bear it." * (enough < 0.1)
         return (
             f"The model fails where up to {min(hiding.hidden, 1):.2%} of a posterior could lie: "
             f"{watched.region(hiding)}. Mend the model there or narrow the prior. If those "
-            f'parameters are impossible, say failures="impossible".{reason}'
+            f'parameters are impossible, say failures="impossible".{bearable}{reason}'
         )
-    error = worst.gain.error
     if np.isinf(error):
         return (
             f"After {runs.used:,} runs (max_runs = {runs.max_runs:,}) no surrogate predicts the "
             "model well enough to bound an error. It may have jumps, or many modes. Raise "
             "max_runs, or fix the parameters that matter least."
         )
-    enough = 1.5 * error * goal.tolerance / goal.required
     remedy = f"the tolerance to about {enough:.1g}" if enough < 1 else "the tolerance"
     remedy += ", or max_runs" * (2 * runs.used > runs.max_runs)
     return (

@@ -8,7 +8,14 @@ from typing import Any
 import numpy as np
 
 from femphys.core.errors import InputError
-from femphys.core.model import Model, accepted_names, is_expensive, is_vectorised, units_of
+from femphys.core.model import (
+    Model,
+    accepted_names,
+    is_expensive,
+    is_vectorised,
+    of_instances,
+    units_of,
+)
 from femphys.runs.outcomes import Fields, as_fields
 
 
@@ -83,7 +90,7 @@ class Combined:
             for name, columns in getattr(part.model, "sensor_columns", {}).items():
                 self.sensor_columns[part.prefix + name] = columns
 
-    @property
+    @of_instances
     def __signature__(self) -> inspect.Signature:
         """What any part takes. Whether each has all that it needs shows when it is first run."""
         kind, names, takes_any = inspect.Parameter, dict[str, None](), False

@@ -16,6 +16,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from femphys.core.errors import FemphysError, InputError, unknown_name
+from femphys.core.model import of_instances
 from femphys.runs.dependencies.sources import Script, as_paths
 from femphys.runs.engines.calls import signature_of
 from femphys.runs.options import check_count, check_timeout
@@ -112,7 +113,7 @@ class External:
             depends_on=list(dict.fromkeys([*declared, *programs, *sources, *self.files])),
         )
 
-    @property
+    @of_instances
     def __signature__(self) -> inspect.Signature:
         return signature_of(vars(self)["_names"])
 

@@ -16,6 +16,7 @@ from urllib.parse import urlsplit
 import numpy as np
 
 from femphys.core.errors import FemphysError, InputError, unknown_name
+from femphys.core.model import of_instances
 from femphys.runs.engines.calls import signature_of
 from femphys.runs.options import check_count, check_timeout
 from femphys.runs.outcomes import Fields, Layout, Mishap, unpacked, width
@@ -170,7 +171,7 @@ class UMBridge:
             )
         return layout
 
-    @property
+    @of_instances
     def __signature__(self) -> inspect.Signature:
         return signature_of(self._interface.parameters)
 

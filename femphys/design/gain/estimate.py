@@ -20,6 +20,7 @@ _UNRESOLVED = (
     "The posteriors could not be resolved within max_runs: they lie on thin curved ridges or in "
     "many narrow modes."
 )
+_TOO_FINE = "No number of simulated trials reaches that. Raise the tolerance to about {:.1g}."
 
 
 def fewest_trials(tolerance: float) -> int:
@@ -59,6 +60,8 @@ def estimate(simulation: Simulation, design: Design, tolerance: float) -> Outcom
             if room < 0.1 * tolerance:
                 return Outcome(result, cost, simulation.obstacle(tolerance))
             improvable = biases[worst] * [not contest.exhausted for contest in contests]
+            if count * sampling[worst] / room > 4 * _MOST_TRIALS:  # even if it fell as 1 / count
+                return Outcome(result, cost, _TOO_FINE.format(result.error[worst] / 2))
             needed = count * (sampling[worst] / max(room - bias, 0.1 * room)) ** 1.8
             runs = np.array([each.method.runs for each in leaders])
             too_many = runs.sum() * (needed - count) > trials.experiment.runs_left()

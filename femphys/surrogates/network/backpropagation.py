@@ -87,7 +87,7 @@ def _misfit_gradients(
             rows = next(batches)
             through.inputs[:], targets = columns.take(rows, axis=1), y.take(rows)
         errors = through.forward() - targets
-        errors /= np.sqrt(size * np.vecdot(errors, errors, keepdims=True) + 1e-20)
+        errors /= np.sqrt(size * np.vecdot(errors, errors) + 1e-20)[..., None]
         yield through.backward(errors)
 
 
