@@ -14,7 +14,7 @@ class Noise:
     """observed = predicted + level * scale * e, with scale² = std² + (relative * predicted)².
 
     std: a number, or an array with a value per observation or per component.
-    relative: a fraction of the prediction, shaped like `std`.
+    relative: a fraction of the prediction, shaped like `std`. Above 1 it needs a `level`.
     covariance: of the flattened field, in place of `std` and `relative`.
     dof: makes each e Student-t with these degrees of freedom, to bear outliers; else it is normal.
     level: the prior of an unknown factor, inferred as the parameter "<field>_noise". Given alone,
@@ -45,6 +45,14 @@ class Noise:
         for name in ("std", "relative"):
             if getattr(self, name) is not None and np.any(_numbers(getattr(self, name), name) < 0):
                 raise InputError(f"The noise's {name} must be positive, and it is negative.")
+        if self.relative is not None and self.level is None:
+            largest = np.nanmax(_numbers(self.relative, "relative"), initial=0)
+            if 1 < largest < np.inf:
+                raise InputError(
+                    f"A relative noise of {largest:g} is {100 * largest:g}% of the prediction. "
+                    f"For {largest:g}%, write {largest / 100:g}. "
+                    "Above 1, it is taken only with a `level`."
+                )
 
     @classmethod
     def of(cls, noise: Any) -> "Noise":

@@ -76,6 +76,14 @@ def test_bad_observations_are_named(values, std, message):
         fp.Observed(values, std)
 
 
+def test_relative_noise_in_percent_is_refused_unless_a_level_scales_it():
+    for relative in (8, [0.5, 8, np.nan]):
+        with pytest.raises(fp.InputError, match=r"For 8%, write 0\.08\."):
+            fp.Noise(relative=relative)
+    assert fp.Observed(3, fp.Noise(relative=1)).std == 3
+    assert fp.Observed(3, fp.Noise(relative=8, level=fp.uniform(0.5, 2))).std == 24
+
+
 def test_a_std_may_be_per_observation_or_per_component():
     assert fp.Observed(np.ones((3, 2)), [1, 2, 3]).std.tolist() == [[1, 1], [2, 2], [3, 3]]
     assert fp.Observed(np.ones((3, 2)), [1, 2]).std.tolist() == [[1, 2]] * 3
