@@ -1,6 +1,7 @@
 """Formulas, tables of time, identity, and the faults that are refused before any solve."""
 
 import pickle
+import re
 import subprocess
 import sys
 
@@ -106,6 +107,37 @@ def test_a_parameter_without_use_or_meaning_is_refused(case):
             model(**values)
     expected = case(PATCH, {"trees.vein.diameter": 0.1})()["blood_fraction"]
     np.testing.assert_array_equal(model(wide=0.1)["blood_fraction"], expected)
+
+
+@pytest.mark.parametrize(
+    ("key", "formula", "unit", "mend"),
+    [
+        ("solid.young", "q", "Pa", 'value = 0.004, unit = "kPa"'),
+        ("solid.young.diseased", "max(q, 1)", "N/mm²", 'value = 4000, unit = "kPa"'),
+        ("trees.vein.pressure", "0.1 * t - q", "cmh2o", 'value = 0.392266, unit = "kPa"'),
+        ("air.viscosity", "q if t < 1 else 1", "mPa s", 'value = 4e-06, unit = "kPa s"'),
+        ("air.density", "q", "kg/m3", 'value = 4e-09, unit = "kPa s^2/mm^2"'),
+        ("trees.vein.diameter", "q", "um", 'value = 0.004, unit = "mm"'),
+    ],
+)
+def test_a_parameter_that_would_be_taken_in_another_unit_is_refused(case, key, formula, unit, mend):
+    with pytest.raises(InputError, match=f"parameters.q: its unit is {unit}, .*{re.escape(mend)}"):
+        case(PATCH, {"parameters.q": {"value": 4, "unit": unit}, key: formula})
+
+
+@pytest.mark.parametrize(
+    ("unit", "changes"),
+    [
+        ("Pa", {"solid.young": "q / 1000"}),
+        ("mN/mm2", {"solid.young": "q"}),
+        ("arbitrary", {"solid.young": "q"}),
+        ("Pa", {"trees.vein.pressure": {"times": [0, 3], "values": [0, 1e-3], "scale": "q"}}),
+        ("cm", {"trees.vein": {"diameter": "q", "unit": "cm"}}),
+        ("g/dL", {"gas.co2.haemoglobin": "q"}),
+    ],
+)
+def test_a_parameter_that_is_converted_or_needs_no_conversion_keeps_its_unit(case, unit, changes):
+    assert case(PATCH, {"parameters.q": {"value": 4, "unit": unit}} | changes).units["q"] == unit
 
 
 def test_identity_follows_content_and_not_place(case, tmp_path):

@@ -61,6 +61,11 @@ class Formula:
     def is_uniform(self) -> bool:
         return not {*AXES} & {*self.names}
 
+    @property
+    def bare_names(self) -> list[str]:
+        """Those that no factor or function converts, so that they have the unit of the whole."""
+        return _bare_names(self._tree)
+
     def __call__(self, values: Mapping[str, Any], slack: float = 0.0) -> Any:
         """Its value. In comparisons, numbers within `slack` of each other are equal."""
         return _evaluate(self._tree, values, slack)
@@ -126,6 +131,18 @@ def _names(tree: ast.AST) -> list[str]:
     called = [node.func for node in ast.walk(tree) if isinstance(node, ast.Call)]
     names = {n.id for n in ast.walk(tree) if isinstance(n, ast.Name) and n not in called}
     return sorted(names - {"pi"})
+
+
+def _bare_names(node: Any) -> list[str]:
+    if isinstance(node, ast.Name):
+        return _names(node)
+    if isinstance(node, ast.IfExp):
+        parts = [node.body, node.orelse]
+    elif isinstance(getattr(node, "op", None), ast.Add | ast.Sub | ast.UAdd | ast.USub):
+        parts = list(ast.iter_child_nodes(node))
+    else:
+        parts = node.args if _called(node) in ("min", "max", "abs") else []
+    return [name for part in parts for name in _bare_names(part)]
 
 
 def _evaluate(tree: ast.expr, values: Mapping[str, Any], slack: float = 0.0) -> Any:

@@ -21,6 +21,7 @@ class Reading:
     files: list[Path] = field(default_factory=list)
     used: set[str] = field(default_factory=set)  # the parameters that formulas name
     shaping: set[str] = field(default_factory=set)  # those that change the mesh, trees or steps
+    bare: list[tuple[str, str]] = field(default_factory=list)  # a key, and a name in its unit
     bounded: list[tuple[str, Any, Any]] = field(default_factory=list)  # a key, formula and range
 
     def file(self, name: str) -> Path:

@@ -130,7 +130,25 @@ def read_tables(source: dict[str, Any], folder: Path) -> tuple[Tables, Reading]:
         tables.check()
     finally:
         current.reset(token)
+    _check_labels(tables, reading)
     return tables, reading
+
+
+def _check_labels(tables: Tables, reading: Reading) -> None:
+    """Refuse a parameter that is labelled in one unit and would be taken in another."""
+    in_own_unit = {"haemoglobin"}
+    if any(tree.unit for tree in tables.trees.values()):
+        in_own_unit |= {"points", "diameter"}
+    for key, name in reading.bare:
+        if key in in_own_unit or not (table := tables.parameters.get(name)):
+            continue
+        own, factor = reading.units.counterpart(table.unit)
+        if not math.isclose(factor, 1):
+            raise InputError(
+                f"parameters.{name}: its unit is {table.unit}, but `{key}` takes it in {own}, and "
+                f"parameters are not converted. Write value = {factor * table.value:.12g}, "
+                f'unit = "{own}", or convert it in the formula, as in "{name} * {factor:.12g}".'
+            )
 
 
 def read_parameters(source: dict[str, Any]) -> dict[str, ParameterTable]:

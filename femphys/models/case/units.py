@@ -1,5 +1,6 @@
 """The [units] table. Every number in a case is in these units, or in products of them."""
 
+import contextlib
 import math
 import unicodedata
 from typing import Literal
@@ -14,6 +15,23 @@ _KINDS = {
     "time": "{time}",
     "flow": "{length}^3/{time}",
 }
+# All that keys take, so that a parameter's label can be compared with the case's unit of its kind
+_OF_KEYS = (
+    *_KINDS.values(),
+    "{length}^2",
+    "{length}/{time}^2",
+    "{length}^2/{time}",
+    "{pressure} {time}",
+    "{pressure}/{length}",
+    "{pressure} {time}^2/{length}^2",
+    "1/{pressure}",
+    "1/({pressure} {time})",
+    "{length}^3/({pressure} {time})",
+    "V",
+    "A",
+    "S/{length}",
+    "ohm {length}^2",
+)
 # These are known in any case of letters, as ventilators write them.
 _USUAL = {
     "length": ("m", "cm", "mm", "um"),
@@ -38,10 +56,9 @@ class Units(Section):
         """What takes a number in `unit`, which may be of any kind or of one, to the case's."""
         if unit is None or unit == "-":
             return 1.0
-        spelt = _SPELLINGS.get(unicodedata.normalize("NFKC", unit).replace(" ", "").lower(), unit)
         for name, template in _KINDS.items():
             try:
-                factor = conversion(spelt, self.spell(template))
+                factor = conversion(_spelt(unit), self.spell(template))
             except InputError:
                 continue
             if kind not in (None, name):
@@ -49,6 +66,17 @@ class Units(Section):
             return factor
         raise unknown_name("unit", unit, _USUAL[kind] if kind else _SPELLINGS.values())
 
+    def counterpart(self, unit: str) -> tuple[str, float]:
+        """The case's unit of the same kind and the factor to it, or else the unit itself and 1."""
+        for own in map(self.spell, _OF_KEYS):
+            with contextlib.suppress(InputError):
+                return own, conversion(_spelt(unit), own)
+        return unit, 1.0
+
     def spell(self, template: str) -> str:
         """A unit such as "{length}^3/{time}" in the case's own."""
         return template.format(length=self.length, pressure=self.pressure, time=self.time)
+
+
+def _spelt(unit: str) -> str:
+    return _SPELLINGS.get(unicodedata.normalize("NFKC", unit).replace(" ", "").lower(), unit)

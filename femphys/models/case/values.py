@@ -62,6 +62,7 @@ def within(allowed: Range, variables: tuple[str, ...] = ("t", *AXES)) -> PlainVa
             current.get().bounded.append((key, curve, allowed))
             return curve
         parsed, reading = formula(source, variables), current.get()
+        reading.bare += [(key, name) for name in parsed.bare_names]
         if {*parsed.names} <= {*reading.parameters} and (
             fault := allowed.fault(parsed.text, float(parsed(reading.parameters)))
         ):
@@ -84,12 +85,13 @@ def within(allowed: Range, variables: tuple[str, ...] = ("t", *AXES)) -> PlainVa
     return PlainValidator(validate)
 
 
-def _fixed(source: Any) -> Any:
+def _fixed(source: Any, info: Any) -> Any:
     if not isinstance(source, str):
         return source
-    parsed = formula(source)
-    current.get().shaping |= {*parsed.names}
-    return float(parsed(current.get().parameters))
+    parsed, reading = formula(source), current.get()
+    reading.shaping |= {*parsed.names}
+    reading.bare += [(info.field_name, name) for name in parsed.bare_names]
+    return float(parsed(reading.parameters))
 
 
 def condition(source: Any) -> Formula:
