@@ -128,10 +128,10 @@ def test_the_patch_in_si_units_gives_the_same_answer(start):
     changes = {
         "units": {"length": "m", "pressure": "Pa"},
         "parameters": {
-            "young_healthy": 6e3,
-            "young_diseased": 12e3,
-            "air_permeability": 1.2e-9,
-            "blood_permeability": 1.5e-10,
+            "young_healthy": {"value": 6e3, "unit": "Pa"},
+            "young_diseased": {"value": 12e3, "unit": "Pa"},
+            "air_permeability": {"value": 1.2e-9, "unit": "m^2"},
+            "blood_permeability": {"value": 1.5e-10, "unit": "m^2"},
         },
         "mesh": {"box": {"lower": [-5e-3] * 2, "upper": [5e-3] * 2}, "thickness": 1e-3},
         "mesh.regions.diseased": "x > 2e-3 and -2.2e-3 < y < 0",

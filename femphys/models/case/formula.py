@@ -4,7 +4,7 @@ import ast
 import functools
 import itertools
 import operator
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -137,7 +137,7 @@ def _bare_names(node: Any) -> list[str]:
     if isinstance(node, ast.Name):
         return _names(node)
     if isinstance(node, ast.IfExp):
-        parts = [node.body, node.orelse]
+        parts: Sequence[ast.AST] = [node.body, node.orelse]
     elif isinstance(getattr(node, "op", None), ast.Add | ast.Sub | ast.UAdd | ast.USub):
         parts = list(ast.iter_child_nodes(node))
     else:

@@ -147,7 +147,8 @@ def _check_labels(tables: Tables, reading: Reading) -> None:
             raise InputError(
                 f"parameters.{name}: its unit is {table.unit}, but `{key}` takes it in {own}, and "
                 f"parameters are not converted. Write value = {factor * table.value:.12g}, "
-                f'unit = "{own}", or convert it in the formula, as in "{name} * {factor:.12g}".'
+                f'unit = "{own}", or convert it in the formula, as in "{name} * {factor:.12g}". '
+                f"If the value is in {own} already, change only the unit."
             )
 
 
