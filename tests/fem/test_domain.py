@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -23,13 +25,28 @@ def test_points_in_distorted_cells_return_a_linear_field_in_any_unit(cell_type, 
     points = np.vstack([size * rng.random((20, dimension)), x])
     np.testing.assert_allclose(fem.AtPoints(field, points).read(problem), points @ slope, atol=1e-9)
     np.testing.assert_allclose(field.weights_at(points) @ field.values, points @ slope, atol=1e-9)
-    with pytest.raises(InputError, match="outside the mesh"):
-        fem.AtPoints(field, [[1.00001 * size] * dimension])
+
+    # Around the box, the nearest point is found by clipping each coordinate.
+    around = np.clip(rng.uniform(-1, 2, (40, dimension)), -0.008, 1.008) * size
+    expected = around.clip(0, size) @ slope
+    np.testing.assert_allclose(fem.AtPoints(field, around).read(problem), expected, atol=1e-5)
+    with pytest.raises(InputError, match=re.escape(f"by {0.1 * size:.3g}.")):
+        fem.AtPoints(field, [[1.1 * size] + [0.4 * size] * (dimension - 1)])
+
+
+def test_a_point_may_lie_outside_by_a_twentieth_of_its_own_nearest_cell():
+    domain = fem.box(MPI.COMM_SELF, [0], [1], [10])
+    domain.mesh.geometry.x[:] **= 2  # the first cell is 0.01 long, and the last 0.19
+    field = fem.Problem(domain).field("f")
+    weights = field.weights_at([[-0.00049], [1.0094]])
+    np.testing.assert_allclose(weights @ field.coordinates()[:, 0], [0, 1], atol=1e-12)
+    with pytest.raises(InputError, match=r"\(-0.00051,\) by 0.00051, \(1.0096,\) by 0.0096\."):
+        field.weights_at([[-0.00051], [1.0096]])
 
 
 def test_points_outside_the_mesh_are_named():
     field = fem.Problem(fem.box(MPI.COMM_SELF, (0, 0), (1, 1), (2, 2))).field("f")
-    with pytest.raises(InputError, match=r"sensors lie outside the mesh: \(1.5, 0.5\)\."):
+    with pytest.raises(InputError, match=r"sensors lie outside the mesh: \(1.5, 0.5\) by 0.5\."):
         fem.AtPoints(field, [(0.5, 0.5), (1.5, 0.5)])
     with pytest.raises(InputError, match="2 finite coordinates"):
         fem.AtPoints(field, [(0.5, 0.5, 0.5)])

@@ -27,8 +27,8 @@ for settings in (fem.Settings(), fem.Settings(reuse=False), fem.Settings(direct_
 simulation = fem.Simulation(rod(comm))
 with pytest.raises(femphys.RunFailed, match="step 2"):
     simulation.run({"rate": 1, "growth": 2.5})
-with pytest.raises(femphys.InputError, match="outside the mesh"):
-    fem.AtPoints(simulation.problem.fields["temperature"], [[1.001]])
+with pytest.raises(femphys.InputError, match=r"outside the mesh: \\(1.5,\\) by 0.5"):
+    fem.AtPoints(simulation.problem.fields["temperature"], [[1.5]])
 with pytest.raises(femphys.InputError, match="1 cells cannot be split over 2 ranks"):
     rod(comm, cells=1)
 
@@ -51,9 +51,35 @@ for reuse in (True, False):
     problem.settings = fem.Settings(reuse=reuse)
     result = fem.Simulation(problem).run({"rate": 1, "growth": 0.5})
     np.testing.assert_allclose(result["end"][:, 0], rod_exact(1, 0.5), rtol=1e-8)
+assert problem.fields["temperature"].weights_at([[1.01]]).sum() == pytest.approx(1)
+with pytest.raises(femphys.InputError, match="by 0.5"):
+    problem.fields["temperature"].weights_at([[1.5]])
 """,
         timeout=120,
     )
+
+
+def test_points_off_a_curved_surface_read_the_same_on_one_and_two_ranks(mpirun):
+    source = """
+step = np.pi / 8
+for ranks in (MPI.COMM_SELF, comm):
+    domain = fem.box(ranks, [1, 0], [2, np.pi], [2, 8], "triangle")
+    x = domain.mesh.geometry.x
+    x[:, :2] = x[:, :1] * np.column_stack([np.cos(x[:, 1]), np.sin(x[:, 1])])
+    problem = fem.Problem(domain)
+    field = problem.field("f")
+    field.values[:] = field.coordinates()[:, 1]
+    field.update_ghosts()
+    for angles, radius, nearest in (
+        (step * np.arange(0.5, 8), 2, 2 * np.cos(step / 2)),  # the middles of the outer chords
+        (step * np.arange(9), 2.01, 2),  # the outer corners
+        (step * np.arange(1, 8), 0.99, 1 - 0.01 * np.sin(step / 2) ** 2),  # two chords tie
+    ):
+        points = radius * np.column_stack([np.cos(angles), np.sin(angles)])
+        found = fem.AtPoints(field, points).read(problem)
+        np.testing.assert_allclose(found, nearest * np.sin(angles), atol=1e-12)
+"""
+    mpirun(HEADER + source, timeout=60)
 
 
 def test_an_error_on_one_rank_ends_the_job(mpirun):

@@ -42,7 +42,7 @@ def test_a_tree_of_131071_segments_has_the_resistance_of_its_generations():
         ([[0], [0]], [(0, 1)], 1, "Segment 0 of the tree has the length 0"),
         ([[0], [1]], [(0, 1)], -1, "diameter -1"),
         ([[0], [1]], [(1, 2)], 1, "numbered from 0 to 1"),
-        ([[0], [101]], [(0, 1)], 1, r"tips of the tree 'tree' lie outside the mesh: \(101"),
+        ([[0], [110]], [(0, 1)], 1, r"tips of the tree 'tree' lie outside the mesh: \(110"),
     ],
 )
 def test_a_faulty_tree_is_refused(points, segments, diameters, message):
