@@ -182,7 +182,11 @@ class Study:
     @property
     def noise(self) -> dict[str, Noise]:
         """Of every field, whether it has data or is only planned."""
-        return {name: field.noise or self.data[name].noise for name, field in self.fields.items()}
+        noise = {name: field.noise or self.data[name].noise for name, field in self.fields.items()}
+        for name, field in self.fields.items():
+            if field.observed:  # a table's rows and columns need not be the model's axes
+                noise[name] = noise[name].for_each(field.observed.values.shape)
+        return noise
 
     @property
     def centre(self) -> dict[str, float]:

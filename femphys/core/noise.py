@@ -1,6 +1,9 @@
 """How a measurement scatters around the model's prediction."""
 
-from dataclasses import dataclass
+import itertools
+import math
+import operator
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -61,17 +64,25 @@ class Noise:
             return noise
         return cls(level=noise) if hasattr(noise, "support") else cls(std=noise)
 
+    def for_each(self, shape: tuple[int, ...]) -> "Noise":
+        """With what is given by row or by component written out for each entry of this shape."""
+        std, relative = (
+            _spread(value, shape, name) if np.ndim(value) else value
+            for name, value in (("std", self.std), ("relative", self.relative))
+        )
+        return replace(self, std=std, relative=relative)
+
     def on(self, present: np.ndarray) -> "FlatNoise":
         """The noise of the observations that the mask `present`, of the field's shape, keeps."""
         if self.covariance is not None:
             factor = _cholesky(_numbers(self.covariance, "covariance"), present.ravel())
             return FlatNoise(np.linalg.norm(factor, axis=1), factor=factor)
         unit = 1.0 if self.relative is None else 0.0
-        std = _spread(unit if self.std is None else self.std, present, "std")
+        std = _of_present(unit if self.std is None else self.std, present, "std")
         if self.relative is None:
             relative, nothing = None, std == 0
         else:
-            relative = _spread(self.relative, present, "relative")
+            relative = _of_present(self.relative, present, "relative")
             nothing = (std == 0) & (relative == 0)
         if nothing.any():
             raise InputError("The noise's std must be positive, and it is zero.")
@@ -137,10 +148,16 @@ def _numbers(value: Any, name: str) -> np.ndarray:
         raise InputError(f"The noise's {name} must be numbers, not {value!r}.") from None
 
 
-def _spread(value: Any, present: np.ndarray, name: str) -> np.ndarray:
-    """One value for each present observation, from a number or one per row or per component."""
-    array, shape = _numbers(value, name), present.shape
-    if array.size == present.size and np.squeeze(array).shape == np.squeeze(present).shape:
+def merges(shape: tuple[int, ...], whole: tuple[int, ...]) -> bool:
+    """Whether `shape` is `whole` with neighbouring axes merged, so that both have one order."""
+    own, possible = ({1, *itertools.accumulate(each, operator.mul)} for each in (shape, whole))
+    return math.prod(shape) == math.prod(whole) and own <= possible
+
+
+def _spread(value: Any, shape: tuple[int, ...], name: str) -> np.ndarray:
+    """One value for each observation, from a number or one per row or per component."""
+    array = _numbers(value, name)
+    if merges(array.shape, shape):
         array = array.reshape(shape)
     elif array.shape == shape[:1] and len(shape) > 1 and array.size > 1:
         if shape[0] == shape[-1] and np.ptp(array) > 0:
@@ -150,11 +167,15 @@ def _spread(value: Any, present: np.ndarray, name: str) -> np.ndarray:
             )
         array = array.reshape(-1, *[1] * (len(shape) - 1))
     try:
-        kept = np.broadcast_to(array, shape)[present]
+        return np.broadcast_to(array, shape)
     except ValueError:
         raise InputError(
             f"A {name} of shape {array.shape} does not fit data of shape {shape}."
         ) from None
+
+
+def _of_present(value: Any, present: np.ndarray, name: str) -> np.ndarray:
+    kept = _spread(value, present.shape, name)[present]
     if not np.isfinite(kept).all():
         raise InputError(f"The noise's {name} must be finite for every observation.")
     return kept

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import special
 
 from femphys.core.errors import InputError
-from femphys.core.noise import Noise
+from femphys.core.noise import Noise, merges
 
 Draws = Literal["random", "sobol"]
 
@@ -16,6 +16,7 @@ Draws = Literal["random", "sobol"]
 class Observed:
     """Values in the shape of the model's field, and their noise. NaN is a missing observation.
 
+    Neighbouring axes may be merged, as in a table: (6, 3) fits a field of shape (3, 2, 3).
     `std` takes a number, an array, a `Noise`, or the prior of an unknown standard deviation.
     """
 
@@ -42,7 +43,7 @@ class Observed:
 
     def select(self, name: str, field: np.ndarray) -> np.ndarray:
         """From a batch of the model's field, of shape (n, ...), the entries that were observed."""
-        if _squeezed(field.shape[1:]) != _squeezed(self.values.shape):
+        if not merges(self.values.shape, field.shape[1:]):
             missing = self.values.size - self.flat_values.size
             advice = (
                 f" The {missing} missing keep their places: leave them out of the data, or have "
@@ -57,10 +58,6 @@ class Observed:
 
     def __repr__(self) -> str:
         return f"Observed({self.flat_values.size} values of shape {self.values.shape})"
-
-
-def _squeezed(shape: tuple[int, ...]) -> list[int]:
-    return [length for length in shape if length != 1]
 
 
 def check_data(data: Any) -> dict[str, Observed]:

@@ -89,6 +89,21 @@ def test_a_std_may_be_per_observation_or_per_component():
     assert fp.Observed(np.ones((3, 2)), [1, 2]).std.tolist() == [[1, 2]] * 3
 
 
+@pytest.mark.parametrize("shape", [(3, 2, 4), (6, 4), (3, 8), (24,), (1, 6, 1, 4)])
+def test_data_may_merge_neighbouring_axes_of_the_field(shape):
+    field = np.arange(24.0).reshape(3, 2, 4)
+    values = np.where(field == 5, np.nan, field).reshape(shape)
+    observed = fp.Observed(values, values + 1)
+    np.testing.assert_array_equal(observed.select("u", field[None])[0], np.delete(range(24), 5))
+    np.testing.assert_array_equal(observed.flat_noise.std, observed.flat_values + 1)
+
+
+@pytest.mark.parametrize("shape", [(2, 3, 4), (4, 6), (8, 3), (12, 2), (3, 2, 2, 2), (6,)])
+def test_data_with_other_axes_than_the_field_are_refused(shape):
+    with pytest.raises(fp.InputError, match="but the model returns shape"):
+        fp.Observed(np.ones(shape), 1).select("u", np.ones((1, 3, 2, 4)))
+
+
 def test_synthetic_noise_has_the_snr_and_is_independent_between_fields():
     clean = np.full((5000, 2), 3.0)
     first, second = (add_noise(name, clean, snr=100).values - clean for name in "ab")

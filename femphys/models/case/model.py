@@ -134,16 +134,20 @@ class Case(FiniteElementModel):
     @property
     def labels(self) -> dict[str, list[str]]:
         """For each sensor, what tells its rows apart, for a search among them."""
-        sensors, steps = self.tables.sensors, self.tables.time.grid[1:] if self.tables.time else [1]
+        sensors, steps = self.tables.sensors, self._steps
         return {name: [f"{name} {row}" for row in s.rows(steps)] for name, s in sensors.items()}
+
+    @property
+    def _steps(self) -> Any:
+        return self.tables.time.grid[1:] if self.tables.time else [1]
 
     def with_sensors(self, field: str, columns: Mapping[str, np.ndarray]) -> Self:
         """The same case, with a sensor at the points or times in these columns."""
         if field not in self.sensor_columns:
             raise unknown_name("field", field, self.sensor_columns)
-        table = np.column_stack([columns[name] for name in self.sensor_columns[field]])
-        placed = {"points": table} if table.shape[1] > 1 else {"times": table[:, 0]}
-        return self.changed({"sensors": {field: placed}})
+        return self.changed(
+            {"sensors": {field: self.tables.sensors[field].placed(columns, self._steps)}}
+        )
 
     @property
     def depends_on(self) -> list[Path]:

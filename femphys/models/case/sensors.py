@@ -1,6 +1,6 @@
 """The [sensors.NAME] tables. Each is a field of the model's output."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sized
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import numpy as np
@@ -63,10 +63,35 @@ class SensorTable(Table):
     @property
     def columns(self) -> tuple[str, ...]:
         """Those of a data table that place this sensor."""
-        if self.points:
-            return () if self.times else AXES[: len(self.points[0])]
-        several = len(self.mean_over or self.integral_over or self.nodes or ()) > 1
-        return ("time",) if self.times and not several else ()
+        return ("time",) * bool(self.times) + (AXES[: len(self.points[0])] if self.points else ())
+
+    def placed(self, columns: Mapping[str, Any], steps: Sized) -> dict[str, np.ndarray]:
+        """The `times` and `points` in a data table. `steps` are the times that "all" stands for."""
+        axes, found = [name for name in self.columns if name != "time"], {}
+        if self.times and ("time" in columns or not axes):
+            found["times"] = np.asarray(columns["time"], dtype=float)
+        if not found or any(name in columns for name in axes):
+            found["points"] = np.column_stack([columns[name] for name in axes])
+        if not self.times:
+            return found
+
+        # How many rows in turn may belong to one time
+        rows = len(next(iter(found.values())))
+        if "times" not in found:
+            counts = [max(rows // len(steps if self.times == "all" else self.times), 1)]
+        elif "points" not in found:  # a row for each place, or else a column for each
+            places = self.points or self.mean_over or self.integral_over or self.nodes or [None]
+            counts = [len(places), 1]
+        else:
+            counts = list(range(1, rows + 1))
+        for count in (count for count in counts if rows % count == 0):
+            kept = {"times": np.arange(rows) // count * count, "points": np.arange(rows) % count}
+            if all(np.array_equal(values, values[kept[key]]) for key, values in found.items()):
+                return {key: values[np.unique(kept[key])] for key, values in found.items()}
+        raise InputError(
+            "The table's rows must go time by time, with the same points in the same order at "
+            "each. Sort them by time, and keep a row with an empty value for a missing reading."
+        )
 
     def rows(self, steps: Iterable[float]) -> list[str]:
         """Where or when each row is read. `steps` are the times that "all" stands for."""
