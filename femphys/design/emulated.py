@@ -15,7 +15,7 @@ from femphys.runs import Runs
 from femphys.surrogates.emulation.emulator import Emulator
 from femphys.surrogates.emulation.examining import can_examine
 from femphys.surrogates.emulation.field import FieldFit
-from femphys.surrogates.emulation.progress import Progress
+from femphys.surrogates.emulation.progress import USUAL_FALL, Progress
 
 #: From the features' map and an older and a newer source, the error of each quantity.
 Effect = Callable[[Features, Source, Source], np.ndarray]
@@ -106,7 +106,8 @@ def emulate(
                 return surrogate
             if frugal and can_examine(emulator) and not emulator.failed.any():
                 excess = surrogate.error.max() / allowed  # if that stalls, a committee does better
-        if progress.has_stalled(excess, len(emulator.z)) and excess > 1:
+        fall = emulator.least_fall(excess) if frugal else USUAL_FALL
+        if progress.has_stalled(excess, len(emulator.z), fall) and excess > 1:
             fault = "The surrogate's error has stopped falling: is there a kink, a jump or noise?"
             if frugal and (found := stand_in(emulator, z, allowed)):
                 return _of_stand_in(found, emulator, z, features_of, allowed)

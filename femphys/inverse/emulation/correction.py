@@ -13,7 +13,6 @@ import numpy as np
 from scipy import special
 
 from femphys.core.estimate import Estimate
-from femphys.inverse.emulation.problems import Hedged
 from femphys.inverse.fit import Fit, resample
 from femphys.inverse.likelihood import Fields
 from femphys.inverse.problem import Problem
@@ -42,7 +41,10 @@ class Witnessed(Problem):
 
 
 class Correction:
-    """Of a `fit` on the `surrogate`. `run` gives the true fields at points of the model's z."""
+    """Of a `fit` on the `surrogate`. `run` gives the true fields at points of the model's z.
+
+    `unseen(n)` is the error from places where none of n points has landed.
+    """
 
     def __init__(
         self,
@@ -50,6 +52,7 @@ class Correction:
         surrogate: Problem,
         target: int,
         run: Callable[[np.ndarray], Fields],
+        unseen: Callable[[int], float],
         most: int,
         rng: np.random.Generator,
     ) -> None:
@@ -65,8 +68,7 @@ class Correction:
             np.log(_ASTRAY) + blurred.log_density(z),
             np.log(1 - _ASTRAY) + log_prior + self._approximate,
         )
-        # So many points' worth may differ where none has landed. A committee's flaws are rare.
-        self._unseen = 4 if isinstance(surrogate, Hedged) else 1
+        self._unseen = unseen
         self._true, self._kept = np.empty(0), list[tuple[np.ndarray, Fields]]()
 
     def __len__(self) -> int:
@@ -93,7 +95,7 @@ class Correction:
         # Each point's pull on the evidence and on the gain.
         pulls = self._moved, self._lifted - (self._shift + 1) * self._moved
         self._spread = _DEVIATIONS * max(pull.std() for pull in pulls) / self._mass
-        self.error = float(self._spread / np.sqrt(count) + self._unseen / count)
+        self.error = float(self._spread / np.sqrt(count) + self._unseen(count))
 
     @property
     def failing(self) -> float:

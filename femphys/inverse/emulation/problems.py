@@ -1,11 +1,12 @@
 """Problems on surrogates, which unlike a model pay for each field that they give."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from femphys.core.chunks import chunks
+from femphys.inverse.emulation.floors import floors_of
 from femphys.inverse.likelihood import Fields
 from femphys.inverse.problem import Problem
 from femphys.surrogates.emulation.committee import Committee
@@ -16,9 +17,14 @@ from femphys.surrogates.emulation.patchwork import Patchwork
 @dataclass(frozen=True)
 class Emulated(Problem):
     source: Emulator
+    floors: Fields = field(default_factory=dict)
+
+    def without_poles(self) -> "Emulated":
+        return replace(self, floors=floors_of(self.likelihood, self.source.outputs))
 
     def _fields(self, target: Any, model_z: np.ndarray) -> Fields:
-        return self.source(model_z, self.likelihood.fields_of(target))
+        fields = self.source(model_z, self.likelihood.fields_of(target))
+        return fields | {n: np.maximum(fields[n], f) for n, f in self.floors.items() if n in fields}
 
     def fields_at_draws(self, target: int, z: np.ndarray) -> Fields:
         return self.source.everything(z[:, : self.likelihood.model_dimension])

@@ -13,7 +13,7 @@ from femphys.inverse.fit import Fit
 from femphys.inverse.goal import ROUGH, Goal, errors_of, spread_over, worst_of
 from femphys.inverse.methods import Recipe
 from femphys.surrogates.emulation.emulator import MAX_FITTED_RUNS
-from femphys.surrogates.emulation.progress import Progress
+from femphys.surrogates.emulation.progress import USUAL_FALL, Progress
 
 _OWN_RUNS = 0.6  # of max_runs; what mends a polynomial needs the rest
 
@@ -37,7 +37,7 @@ def through_surrogate(
     risk = 0 if problem.likelihood.cuts_prior else 2  # the error that a hidden mass brings
 
     def fit_each(targets: np.ndarray, allowed: np.ndarray) -> dict[int, Fit]:
-        fits = recipe.method(problem, targets, (1 - share) * allowed[targets], seed)
+        fits = recipe.method(problem.without_poles(), targets, (1 - share) * allowed[targets], seed)
         errors, hidden = _audit(problem, targets, fits, guides).totals(len(everyone))
         errors[trial.discredits(problem.likelihood)] = np.inf
         return {
@@ -45,16 +45,23 @@ def through_surrogate(
             for target, fit in zip(targets.tolist(), fits, strict=True)
         }
 
-    spent = False
-    while True:
+    def located() -> list[Fit]:
+        """A grid, once there is one, shows the tails that a scout does not reach."""
+        if fits and all(fits[target].tree for target in guides):
+            return [fits[target] for target in guides]
         loose = np.full(len(guides), max(ROUGH, goal.tolerance))
-        rough = recipe.scout(problem.prior.dimension)(problem, guides, loose, seed)
+        return recipe.scout(problem.prior.dimension)(problem.without_poles(), guides, loose, seed)
+
+    spent, fits = False, list[Fit]()
+    while True:
+        rough = located()
         allowed = goal.allowed(rough) if goal.pairs else np.full(len(everyone), goal.required)
         found = _audit(problem, guides, rough, guides)
         errors, hidden = found.totals(len(everyone))
         excesses = (errors + risk * hidden) / allowed
         checked = progress.rounds > 0  # by runs that it had not seen
-        spent |= progress.has_stalled(excesses.max(), len(emulator.z))
+        fall = USUAL_FALL if brief else emulator.least_fall(excesses.max())
+        spent |= progress.has_stalled(excesses.max(), len(emulator.z), fall)
         spent |= len(emulator.z) >= patience
         hopeless = (excesses > recipe.hopeless) | (brief and np.all(errors > 2 * allowed))
         hopeless &= spent and len(guides) == len(everyone)

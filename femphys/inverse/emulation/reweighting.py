@@ -4,6 +4,7 @@ With few parameters the surrogate stays the polynomial. With many it is a commit
 from those runs and starts afresh for as long as that saves more runs than it costs.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,7 +17,7 @@ from femphys.inverse.emulation.schooling import School
 from femphys.inverse.fit import Fit
 from femphys.inverse.goal import Goal
 from femphys.inverse.problem import Method, Problem
-from femphys.surrogates.emulation.emulator import MAX_FITTED_RUNS, Emulator
+from femphys.surrogates.emulation.emulator import MAX_FITTED_RUNS, TRACE, Emulator
 
 _FIRST, _MOST = 64, 5_000  # runs for one posterior
 _METHOD_SHARE = 0.2  # of the tolerance
@@ -62,6 +63,7 @@ class _Job:
 
     def finish(self, fit: Fit, polynomial: Emulated) -> tuple[Fit, Problem]:
         surrogate: Problem = polynomial
+        unseen: Callable[[int], float]
         learns = not self.emulator.is_enclosed and bool(surrogate.likelihood.observes(self.target))
         rng, needed = np.random.default_rng([self.seed, self.target]), np.inf
         while True:
@@ -73,10 +75,11 @@ class _Job:
             if fit.fault or not len(fit.z):
                 return fit.with_more_error(np.inf), surrogate
             if learns:
-                fit = fit.with_more_error(np.inf if is_lost else 0)
+                fit, unseen = fit.with_more_error(np.inf if is_lost else 0), _unseen_by_committee
             else:
                 fit = fit.with_more_error(_doubt_elsewhere(fit, self.target, polynomial))
-            correction = Correction(fit, surrogate, self.target, self.school, self._left, rng)
+                unseen = _unseen_by_polynomial(self.emulator, fit)
+            correction = Correction(fit, surrogate, self.target, self.school, unseen, self._left, rng)
             if self._correct(correction, fit, learns, needed):
                 return correction.applied(), correction.witnessed()
             needed = self._needed(correction)
@@ -103,6 +106,17 @@ class _Job:
             if is_vain or (can_learn and pays):
                 return not can_learn
         return True
+
+
+def _unseen_by_committee(count: int) -> float:
+    """Its flaws are rare and large."""
+    return 4 / count
+
+
+def _unseen_by_polynomial(emulator: Emulator, fit: Fit) -> Callable[[int], float]:
+    """One point's worth, or less if its own runs show no more than a trace of noise there."""
+    rough = emulator.share_beside_jumps(fit.draw(2048, emulator.rng)[:, : emulator.z.shape[1]])
+    return lambda count: min(1 / count, 3 * rough + 2 * TRACE / count)
 
 
 def _doubt_elsewhere(fit: Fit, target: int, surrogate: Emulated) -> float:

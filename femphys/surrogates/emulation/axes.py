@@ -62,8 +62,7 @@ class Axes:
                 if zoom:
                     column = np.arcsinh(2 * zoom * (column - column[2]) / (column[1] - column[0]))
                 t[:, axis] = column
-        # Far outside the box a polynomial means nothing, and would overflow.
-        return np.clip((2 * t[3:] - t[0] - t[1]) / (t[1] - t[0]), -2.5, 2.5)
+        return (2 * t[3:] - t[0] - t[1]) / (t[1] - t[0])
 
 
 def _options(prior: Prior) -> list[tuple[str, ...]]:

@@ -18,11 +18,13 @@ from femphys.surrogates.emulation.placement import (
     scouts,
     widened_prior,
 )
-from femphys.surrogates.emulation.polynomial import first_settings
-from femphys.surrogates.emulation.progress import Progress
+from femphys.surrogates.emulation.polynomial import blames_scatter, first_settings
+from femphys.surrogates.emulation.progress import USUAL_FALL, Progress
 
 MAX_FITTED_RUNS = 2_000
+TRACE = 0.03  # of a field's scale
 _MAX_CANDIDATES = 500
+_UNRESOLVED = 10  # times the allowed error, which may stay flat only for lack of runs
 _EVEN = 8  # the ratio of those quantiles is 5.2 for one output with normal noise
 
 
@@ -107,6 +109,25 @@ class Emulator:
         sizes = (fit.sizes(fit.surprises[fit.worked]) for fit in self.fits.values())
         low, high = max((np.quantile(size, [0.25, 0.9]) for size in sizes), key=lambda q: q[1])
         return bool(high < _EVEN * low)
+
+    def least_fall(self, excess: float) -> float:
+        """The `Progress` that makes it worth going on, at so many times the allowed error.
+
+        A steep or wavy model converges late and then fast, so little will do while the runs that
+        are left could suffice. One that passes for noisy must do better than a jump would.
+        """
+        room = min(len(self.z) + self.runs.remaining, MAX_FITTED_RUNS) / len(self.z)
+        if self.failed.any() or not self.is_enclosed:
+            return USUAL_FALL
+        if any(blames_scatter(fit.settings) for fit in self.fits.values()):
+            return 2 if excess < room else USUAL_FALL
+        return USUAL_FALL if excess > room**3 else 1.3 * (excess < _UNRESOLVED)
+
+    def share_beside_jumps(self, z: np.ndarray) -> float:
+        """Of these points, the share beside runs that failed, or surprise by more than a trace."""
+        sizes = [fit.sizes(fit.surprises) * fit.roughness for fit in self.fits.values()]
+        is_rough = self.failed | (np.max(sizes, axis=0) > TRACE)
+        return float(chances(z, self.z, blockers=100).mean(axis=0) @ is_rough)
 
     def possible_surprises(self, name: str, z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """For each point, the surprise of a run around it, and the chance that such a one holds.
@@ -204,7 +225,7 @@ class Emulator:
             excess = max(*excesses.values(), failing.sum())
             if progress.rounds and excess <= 1:
                 return errors
-            if progress.has_stalled(excess, len(self.z)):
+            if progress.has_stalled(excess, len(self.z), self.least_fall(excess)):
                 cause = (
                     f"runs fail over {failing.sum() * tolerance / 10:.1%} of the prior"
                     if failing.sum() > 1

@@ -68,6 +68,9 @@ class FieldFit:
         axes, settings = _tuned(
             axes, start[1], at[rows], y[rows] / scales[kept], slack[rows], focus
         )
+        if len(rows) < len(at) and polynomial.blames_scatter(settings):
+            whole = Sample(axes(at), _condensed(y / scales[kept]), slack)
+            settings = polynomial.with_less_scatter(settings, whole)
         function = Polynomial(settings, Sample(axes(at), y, slack))
         return cls(scales, axes, settings, function, z, outputs, worked)
 
@@ -142,6 +145,12 @@ class FieldFit:
         return field
 
 
+def _condensed(y: np.ndarray) -> np.ndarray:
+    """Only the Gram matrix counts for the settings, and not its size."""
+    y = y / (np.abs(y).max() + 1e-300)
+    return np.linalg.qr(y.T, mode="r").T if y.shape[1] > len(y) else y
+
+
 def _tuned(
     axes: Axes,
     settings: np.ndarray,
@@ -151,10 +160,7 @@ def _tuned(
     focus: np.ndarray | None,
 ) -> tuple[Axes, np.ndarray]:
     """The variables and settings that explain the runs best, searched from the present ones."""
-    y = y / (np.abs(y).max() + 1e-300)
-    if y.shape[1] > len(y):  # only the Gram matrix counts
-        y = np.linalg.qr(y.T, mode="r").T
-    dimension = z.shape[1]
+    y, dimension = _condensed(y), z.shape[1]
     middle = np.zeros(dimension) if focus is None else np.median(focus, axis=0)
     basis = polynomial.basis_for(settings, len(z))
 

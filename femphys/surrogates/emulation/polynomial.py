@@ -17,6 +17,7 @@ from femphys.surrogates.pod import POD
 _MAX_TERMS = 3000
 _NUMBERS_IN_CACHE = 60_000
 _MANY_COLUMNS = 16
+_UNKNOWN, _FARTHEST = 3.0, 2.5
 
 
 @dataclass(frozen=True)
@@ -110,17 +111,40 @@ def tune(settings: np.ndarray, sample: Sample) -> tuple[float, np.ndarray]:
     return best.fun, best.x * step
 
 
+def with_less_scatter(settings: np.ndarray, sample: Sample) -> np.ndarray:
+    """Settings that were tuned on part of a sample, with no more scatter than all of it needs."""
+    basis = basis_for(settings, len(sample.t))
+    least, step = surprise(settings, basis, sample), -1.5 * np.eye(len(settings))[-2]
+    while settings[-2] > -12 and (value := surprise(settings + step, basis, sample)) < least:
+        settings, least = settings + step, value
+    return settings
+
+
+def _reach(basis: Basis, weights: np.ndarray) -> np.ndarray:
+    """How far out each variable may go before its last term alone outweighs the whole signal.
+
+    Beyond that the fit is held constant. Its spread already says that nothing is known there, and
+    it would only grow to absurd sizes.
+    """
+    last = basis.degrees.argmax(axis=0)
+    growth = np.log(2 * _UNKNOWN) - np.log(weights[last] + 1e-300)
+    return np.minimum(np.cosh(np.minimum(growth / basis.degrees.max(axis=0), 9)), _FARTHEST)
+
+
 class Polynomial:
     """The posterior mean of the coefficients, and the spread around it."""
 
     def __init__(self, settings: np.ndarray, sample: Sample) -> None:
         self._basis = basis_for(settings, len(sample.t))
         self._weights = np.exp(-self._basis.traits @ settings[:-2])
-        self._floor = np.exp(settings[-2])
+        self._floor, self._reach = np.exp(settings[-2]), _reach(self._basis, self._weights)
         columns = _columns(settings, self._basis, self._basis(sample.t), sample.slack)
         self._q, self._r = linalg.qr(columns, mode="economic", check_finite=False)
         #: Row i is the error with which the points before it predict point i, over their spread.
         self.innovations = self._whiten(sample.y)
+
+    def _terms(self, t: np.ndarray) -> np.ndarray:
+        return self._basis(np.clip(t, -self._reach, self._reach))
 
     def _whiten(self, y: np.ndarray) -> np.ndarray:
         return linalg.solve_triangular(self._r, y, trans="T", check_finite=False)
@@ -143,14 +167,14 @@ class Polynomial:
         return self._sum_of_terms(white)
 
     def _sum_of_terms(self, white: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
-        basis, step = self._basis, max(_NUMBERS_IN_CACHE // len(self._weights), 128)
+        step = max(_NUMBERS_IN_CACHE // len(self._weights), 128)
         coefficients = self._weights[:, None] * (self._q[: len(self._weights)] @ white)
 
         def at(t: np.ndarray) -> np.ndarray:
             values = np.empty((len(t), coefficients.shape[1]))
             for start in range(0, len(t), step):
                 rows = slice(start, start + step)
-                np.matmul(basis(t[rows]).T, coefficients, out=values[rows])
+                np.matmul(self._terms(t[rows]).T, coefficients, out=values[rows])
             return values
 
         return at
@@ -169,7 +193,7 @@ class Polynomial:
 
     def _unexplained(self, t: np.ndarray) -> np.ndarray:
         """Columns whose inner products are the posterior covariance between the points."""
-        terms = self._basis(t) * self._weights[:, None]
+        terms = self._terms(t) * self._weights[:, None]
         remainder = -self._q @ (self._q[: len(terms)].T @ terms)
         remainder[: len(terms)] += terms
         return remainder

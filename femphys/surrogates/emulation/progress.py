@@ -2,6 +2,7 @@
 
 import math
 
+USUAL_FALL = 4.0
 _BEST_RATE = 4  # the power of the runs by which an error may hope to fall
 _LEAP = 5  # and the factor by which it may fall on top, once the runs resolve a term
 
@@ -21,12 +22,12 @@ class Progress:
     def rounds(self) -> int:
         return len(self._history)
 
-    def has_stalled(self, error: float, runs: int) -> bool:
-        """Whether doubling the runs, and more, has failed to help, or the rest could not do it."""
+    def has_stalled(self, error: float, runs: int, fall: float = USUAL_FALL) -> bool:
+        """Whether 2.5 times the runs have not cut the error by `fall`, or the rest could not."""
         self._history.append((runs, error))
         if runs > self._most_runs / 2 and error * (runs / self._most_runs) ** _BEST_RATE > _LEAP:
             return True
         earlier = [e for n, e in self._history[2:] if n <= runs / 2.5]
         recent = [e for n, e in self._history if n > runs / 2.5]
         judged = runs >= self._fewest_runs and len(earlier) > 1
-        return judged and min(recent) > min(earlier[-2:]) / 4
+        return judged and fall * min(recent) > min(earlier[-2:])
