@@ -108,7 +108,7 @@ def emulate(
                 excess = surrogate.error.max() / allowed  # if that stalls, a committee does better
         fall = emulator.least_fall(excess) if frugal else USUAL_FALL
         if progress.has_stalled(excess, len(emulator.z), fall) and excess > 1:
-            fault = "The surrogate's error has stopped falling: is there a kink, a jump or noise?"
+            fault = "The surrogate's error has stopped falling: is the model steep, rough or noisy?"
             if frugal and (found := stand_in(emulator, z, allowed)):
                 return _of_stand_in(found, emulator, z, features_of, allowed)
             return judged()
@@ -142,8 +142,8 @@ def _of_stand_in(
 
     features = features_of({name: found.newest(name, z[:512]) for name in emulator.scales})
     fault = (
-        f"After {len(emulator.z):,} runs, a jump, a kink or noise in the model's output leaves "
-        f"{found.doubt:.2g} nats in doubt. Raise the tolerance to twice that."
+        f"After {len(emulator.z):,} runs, a jump, a steep slope or noise in the model's output "
+        f"leaves {found.doubt:.2g} nats in doubt."
     ) * (found.doubt > allowed)
     newest, older, failing = source(found.newest), source(found.older), emulator.seems_to_fail(z)
     return Surrogate(features, newest, older, np.array([found.doubt]), 2 * failing.mean(), fault)

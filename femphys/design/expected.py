@@ -183,7 +183,8 @@ def expected_information(
                 failures=list(runs.failures),
                 notes=simulation.notes(),
             )
-            return Attempt(result, result.error, next((o.fault for o in outcomes if o.fault), ""))
+            error = max(outcome.estimate.error.max() for outcome in outcomes)
+            return Attempt(result, error, next((o.fault for o in outcomes if o.fault), ""))
 
         routes = Routes(plan, list(plan.fields.values()), designs, quantities)
         terms = len(quantities.known) * len(designs)

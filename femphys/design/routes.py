@@ -73,7 +73,9 @@ class Routes:
                 return found.result
             failed.append((found.error, fault, found.result))
         none = (np.inf, f"max_runs = {self._runs.max_runs:,} is too few.", None)
-        _, fault, result = min(failed, key=lambda each: each[0], default=none)
+        error, fault, result = min(failed, key=lambda each: each[0], default=none)
+        if self._plan.tolerance < error < 1:
+            fault += f" A tolerance of about {1.5 * error:.1g} is within reach."
         raise Untrustworthy(
             f"{what} not within {self._plan.tolerance:g} nats. {fault}", result, self._runs
         )

@@ -22,6 +22,7 @@ from femphys.surrogates.emulation.placement import widened_prior
 
 _MOST_ROWS = 2**22
 _ROUGH_ALIGNED = 0.25  # errors at kinks and jumps are local, and change sign from run to run
+_GLANCE = 0.1  # a sampling error
 _FINE = 0.01  # of an output's deviation: a miss that matters to a committee
 _DRAWS = 2**14  # on which a patchwork is judged
 _NOTICEABLE = 0.01  # a squared error at one point, over the output's variance
@@ -55,7 +56,7 @@ def _by_polynomial(
         except Untrustworthy as error:
             errors, stop = _errors_so_far(emulator), error
         misfit = np.maximum(_flat(errors), seen)
-        effect = yield from _indices(emulator, emulator, layout, misfit, tolerance)
+        effect = yield from _indices(emulator, emulator, layout, misfit, tolerance, last=bool(stop))
         if stop:
             raise stop
         if effect is None:
@@ -111,14 +112,19 @@ def _indices(
     misfit: np.ndarray,
     tolerance: float,
     aligned: float = 1.0,
+    last: bool = True,
 ) -> Generator[IndexTable, None, float | None]:
-    """From ever more samples. Returns the surrogate's effect, if that is what falls short."""
+    """From ever more samples. Returns the surrogate's effect, if that is what falls short.
+
+    A glance at the indices tells that, and is enough unless this is the `last` surrogate.
+    """
     failing = emulator.seems_to_fail(layout.prior.draw(4096, emulator.rng)).mean()
     rows, budget = Rows(layout.prior, emulator.rng, normal=True), _MOST_ROWS * layout.runs_per_row
     for sampled in refine(lambda z: flatten(surrogate(z)), rows, Sums(layout), 256, budget):
         table, effect = _with_misfit(sampled, misfit, failing, aligned)
         yield table
-        if effect > 0.75 * tolerance and sampled.indices.error.max() < 2 * effect:
+        enough = 2 * effect if last else max(2 * effect, _GLANCE)
+        if effect > 0.75 * tolerance and sampled.indices.error.max() < enough:
             return effect
     return None
 

@@ -88,7 +88,8 @@ def _why_not(runs: Runs, error: float, tolerance: float, causes: list[str]) -> s
             f"{head} {describe_failures(runs.counts.failed, runs.failures)} Indices need an output "
             "everywhere in the prior: narrow it to where the model works."
         )
+    more_runs = f", or max_runs, now {runs.max_runs:,}" * (2 * runs.used > runs.max_runs)
     return (
-        f"{head} Raise the tolerance, or max_runs, now {runs.max_runs:,}."
+        f"{head} Raise the tolerance{more_runs}."
         + " If a few outputs dwarf the rest, analyse their logarithm." * (not causes)
     )

@@ -7,6 +7,8 @@ from figures import figure, near
 from scipy import stats
 
 import femphys as fp
+from femphys.core.noise import FlatNoise
+from femphys.design.experiment.features import Part
 from femphys.models import Biaxial, Cube
 
 HARD = ["five sums in a box", "bent ridges", "thin ring", "nuisance", "thin product, read often"]
@@ -200,3 +202,15 @@ def test_two_ranks_give_the_same_answer(mpirun):
 def test_bad_input_is_named(options, cause):
     with pytest.raises(fp.InputError, match=cause):
         fp.expected_information(two_fields, NORMALS, **{"noise": {"first": 1}} | options)
+
+
+@pytest.mark.parametrize(("relative", "level"), [(None, None), (0.1, None), (None, -1), (0.1, -1)])
+def test_log_likelihoods_by_matrix_product_equal_the_noise_s_own(relative, level):
+    rng = np.random.default_rng(0)
+    features, y = rng.uniform(0.5, 2, (50, 4)), rng.uniform(0.5, 2, (7, 4))
+    noise = FlatNoise(np.ones(2), relative and np.full(2, relative))
+    part = Part(slice(1, 3), noise, level, 0.0, None)
+    difference = part.powers(y) @ part.by_power(features).T - part.log_likelihood(
+        y[:, None], features
+    )
+    assert np.ptp(difference, axis=1).max() < 1e-12  # a constant for each row of data

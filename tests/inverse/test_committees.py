@@ -71,7 +71,9 @@ def test_true_runs_restore_mass_that_a_surrogate_has_lost():
     surrogate = Problem(likelihood, lambda z: {"y": z[:, 0] + 50 * (z[:, 0] > 0.7)})
     [fit] = recipe_for("smc", 2).method(surrogate, np.array([0]), np.array([0.01]), 0)
     rng = np.random.default_rng(0)
-    correction = Correction(fit, surrogate, 0, lambda z: {"y": z[:, 0]}, lambda n: 1 / n, 20_000, rng)
+    correction = Correction(
+        fit, surrogate, 0, lambda z: {"y": z[:, 0]}, lambda n: 1 / n, 20_000, rng
+    )
     correction.extend(20_000)
     fit, log_evidence = correction.applied(), stats.norm.logpdf(0, 0, np.sqrt(2))
     assert abs(fit.log_evidence.value - log_evidence) <= fit.log_evidence.error < 0.07

@@ -13,6 +13,7 @@ from femphys.surrogates.pod import POD
 Fields = Mapping[str, np.ndarray]
 
 _DENSE_UP_TO = 50_000  # entries of a field's matrix
+_LEAST_SCALE = 1e-100  # whose square is safe
 _RELATIVE_LOSS = 1e-4  # of the spread, so that weak signals too keep their shape
 
 
@@ -54,6 +55,24 @@ class Part:
     def log_likelihood(self, y: np.ndarray, features: np.ndarray) -> np.ndarray:
         at = self.columns
         return self.noise.log_density(y[..., at], features[..., at], self.levels(features))
+
+    def by_power(self, features: np.ndarray) -> np.ndarray | None:
+        """At each row, the factors of 1, y and y² in log L, up to a constant, if it has that form.
+
+        So many data meet many points in one product of matrices. Plain noise has no use for y².
+        """
+        f = features[:, self.columns].astype(float)
+        if self.is_plain:
+            return np.c_[-np.vecdot(f, f) / 2, f]
+        scale = self.noise.scale(f, self.levels(features))
+        if self.noise.dof is not None or np.any(scale < _LEAST_SCALE):
+            return None
+        constant = -np.sum((f / scale) ** 2 / 2 + np.log(scale), axis=1)
+        return np.c_[constant, f / scale**2, np.broadcast_to(-0.5 / scale**2, f.shape)]
+
+    def powers(self, y: np.ndarray) -> np.ndarray:
+        own = y[:, self.columns]
+        return np.hstack([np.ones((len(y), 1)), own, *[own**2] * (not self.is_plain)])
 
 
 class Features:

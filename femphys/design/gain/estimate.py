@@ -15,12 +15,12 @@ from femphys.design.gain.term import PILOT, Method, Term
 
 _MOST_TRIALS = 1 << 17
 _HOPELESS = 1.5  # nats of bias, from which more of the same will not do
+_SLOWEST = 0.25  # the least power of its cost by which a bias is taken to fall
 _MOST_COST = 6e10  # of one term: a minute or so
 _UNRESOLVED = (
     "The posteriors could not be resolved within max_runs: they lie on thin curved ridges or in "
     "many narrow modes."
 )
-_TOO_FINE = "No number of simulated trials reaches that. Raise the tolerance to about {:.1g}."
 
 
 def fewest_trials(tolerance: float) -> int:
@@ -60,8 +60,6 @@ def estimate(simulation: Simulation, design: Design, tolerance: float) -> Outcom
             if room < 0.1 * tolerance:
                 return Outcome(result, cost, simulation.obstacle(tolerance))
             improvable = biases[worst] * [not contest.exhausted for contest in contests]
-            if count * sampling[worst] / room > 4 * _MOST_TRIALS:  # even if it fell as 1 / count
-                return Outcome(result, cost, _TOO_FINE.format(result.error[worst] / 2))
             needed = count * (sampling[worst] / max(room - bias, 0.1 * room)) ** 1.8
             runs = np.array([each.method.runs for each in leaders])
             too_many = runs.sum() * (needed - count) > trials.experiment.runs_left()
@@ -82,9 +80,19 @@ def estimate(simulation: Simulation, design: Design, tolerance: float) -> Outcom
 class _Attempt:
     """A method, with the gains and the mean biases that it has given for the first trials."""
 
-    def __init__(self, term: Term, method: Method) -> None:
+    def __init__(self, term: Term, method: Method, earlier: "_Attempt | None") -> None:
         self._term, self.method, self._results = term, method, np.empty((3, 0))
         self.extended(PILOT)
+        self._first: tuple[float, float] = earlier._first if earlier else (method.cost, self.bias)
+
+    def successor(self, target: float) -> tuple[Method, float]:
+        """And its likely cost, which is higher if effort has done little for this kind so far."""
+        method, cost = self.method.improved(np.maximum(self.biases, 1e-12) / target)
+        growth, fall = self.method.cost / self._first[0], self._first[1] / (self.bias + 1e-12)
+        if growth > 3:
+            rate = np.clip(np.log(fall + 1e-12) / np.log(growth), _SLOWEST, 1)
+            cost = max(cost, self.method.cost * (self.bias / target) ** (1 / rate) / 2)
+        return method, cost
 
     def extended(self, count: int) -> "_Attempt":
         while (done := self._results.shape[1]) < count:
@@ -128,7 +136,7 @@ class _Contest:
                 self._latest.remove(earlier)
             else:
                 self._untried.remove(method)
-            self._latest.append(attempt := _Attempt(self._term, method))
+            self._latest.append(attempt := _Attempt(self._term, method, earlier))
             if attempt.bias < to_beat:
                 best, to_beat = attempt, attempt.bias
         return best
@@ -136,7 +144,7 @@ class _Contest:
     def _offers(self, target: float) -> list[tuple[Method, float, _Attempt | None]]:
         """What can be afforded next, its likely cost, and the attempt that it would succeed."""
         offers = [(method, method.cost, None) for method in self._untried] + [
-            (*attempt.method.improved(np.maximum(attempt.biases, 1e-12) / target), attempt)
+            (*attempt.successor(target), attempt)
             for attempt in self._latest
             if attempt.biases[0] < _HOPELESS or len(self._latest) == 1
         ]

@@ -156,9 +156,14 @@ class Nested:
 
     @functools.cached_property
     def cost(self) -> float:
-        widths = (len(part.indices) * (0.1 if part.is_plain else 8) for part in self.term.parts)
+        widths = (len(part.indices) * self._cost_of_reading(part) for part in self.term.parts)
         points = self._sizing.wanted(self.guess).mean()
         return points * (3 + sum(widths)) + self.runs * self.term.experiment.run_cost
+
+    def _cost_of_reading(self, part: Part) -> float:
+        if part.is_plain:
+            return 0.1
+        return 0.3 if part.noise.dof is None and is_whole(self.term.axes) else 8
 
     def improved(self, excess: np.ndarray) -> tuple["Nested", float]:
         successor = replace(self, effort=self.effort * growth(excess.sum() ** 0.8))
@@ -180,16 +185,16 @@ def _log_likelihoods(
 ) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
     """Some trials at a time, with their log likelihoods, up to a constant, and log weights."""
     size, shared = points.log_weight.shape[1], points.start is not None
-    plain = [column for part in parts if part.is_plain and shared for column in part.indices]
-    others = [part for part in parts if not (part.is_plain and shared)]
-    features = points.features[0][:, plain].astype(float)
-    # -|y - f|² / 2 is y·f - |f|² / 2 and a constant.
-    right = np.vstack([features.T, -np.vecdot(features, features) / 2])
+    factors = {part: part.by_power(points.features[0]) if shared else None for part in parts}
+    quadratic = {part: own for part, own in factors.items() if own is not None}
+    others = [part for part in parts if part not in quadratic]
+    right = np.hstack([np.empty((size, 0)), *quadratic.values()]).T
     width = size * (1 + sum(len(part.indices) for part in others))
     for at in chunks(len(points.trials), width, fewest=1 if others else 4):
         rows, own = points.trials[at], slice(None) if shared else at
         y = batch.y[rows]
-        logs = np.c_[y[:, plain], np.ones(len(y))] @ right
+        with np.errstate(invalid="ignore", over="ignore"):
+            logs = np.hstack([y[:, :0], *(part.powers(y) for part in quadratic)]) @ right
         for part in others:
             logs += part.log_likelihood(y[:, None], points.features[own])
         yield rows, logs, points.log_weight[own]

@@ -79,7 +79,9 @@ class _Job:
             else:
                 fit = fit.with_more_error(_doubt_elsewhere(fit, self.target, polynomial))
                 unseen = _unseen_by_polynomial(self.emulator, fit)
-            correction = Correction(fit, surrogate, self.target, self.school, unseen, self._left, rng)
+            correction = Correction(
+                fit, surrogate, self.target, self.school, unseen, self._left, rng
+            )
             if self._correct(correction, fit, learns, needed):
                 return correction.applied(), correction.witnessed()
             needed = self._needed(correction)
