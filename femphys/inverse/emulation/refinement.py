@@ -71,7 +71,8 @@ def through_surrogate(
             name: found.z[problem.likelihood.restricted(name).observes(found.target)]
             for name in emulator.fits
         }
-        if spent or (checked and excesses.max() < margin):
+        may_be_luck = emulator.is_enclosed and progress.was_far_off
+        if spent or (checked and excesses.max() < margin and not may_be_luck):
             if trial.hold(rough, focus):
                 continue
             no_finer_than_is_sound = np.maximum(allowed, np.minimum(errors, ROUGH))

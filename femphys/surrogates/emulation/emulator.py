@@ -229,7 +229,7 @@ class Emulator:
                 cause = (
                     f"runs fail over {failing.sum() * tolerance / 10:.1%} of the prior"
                     if failing.sum() > 1
-                    else f"its error stays {excess:.2g} times too large, as on a rough model."
+                    else f"its error is {excess:.2g} times too large, as at a kink or in noise."
                 )
                 raise Untrustworthy(f"The surrogate cannot be trusted: {cause}", runs=self.runs)
             squares = {name: weight * fit.spread(z) ** 2 for name, fit in self.fits.items()}

@@ -22,6 +22,14 @@ class Progress:
     def rounds(self) -> int:
         return len(self._history)
 
+    @property
+    def was_far_off(self) -> bool:
+        """Whether, well after the start, the error before the latest was still large.
+
+        A sudden fall may then be luck: a polynomial can tuck a kink into a gap between its runs.
+        """
+        return self.rounds > 4 and self._history[-2][1] > _LEAP
+
     def has_stalled(self, error: float, runs: int, fall: float = USUAL_FALL) -> bool:
         """Whether 2.5 times the runs have not cut the error by `fall`, or the rest could not."""
         self._history.append((runs, error))
