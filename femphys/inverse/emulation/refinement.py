@@ -60,7 +60,8 @@ def through_surrogate(
         errors, hidden = found.totals(len(everyone))
         excesses = (errors + risk * hidden) / allowed
         checked = progress.rounds > 0  # by runs that it had not seen
-        fall = USUAL_FALL if brief else emulator.least_fall(excesses.max())
+        has_successor = brief or emulator.passes_for_noisy  # the model itself, or a patchwork
+        fall = USUAL_FALL if has_successor else emulator.least_fall(excesses.max())
         spent |= progress.has_stalled(excesses.max(), len(emulator.z), fall)
         spent |= len(emulator.z) >= patience
         hopeless = (excesses > recipe.hopeless) | (brief and np.all(errors > 2 * allowed))

@@ -110,6 +110,10 @@ class Emulator:
         low, high = max((np.quantile(size, [0.25, 0.9]) for size in sizes), key=lambda q: q[1])
         return bool(high < _EVEN * low)
 
+    @property
+    def passes_for_noisy(self) -> bool:
+        return any(blames_scatter(fit.settings) for fit in self.fits.values())
+
     def least_fall(self, excess: float) -> float:
         """The `Progress` that makes it worth going on, at so many times the allowed error.
 
@@ -119,7 +123,7 @@ class Emulator:
         room = min(len(self.z) + self.runs.remaining, MAX_FITTED_RUNS) / len(self.z)
         if self.failed.any() or not self.is_enclosed:
             return USUAL_FALL
-        if any(blames_scatter(fit.settings) for fit in self.fits.values()):
+        if self.passes_for_noisy:
             return 2 if excess < room else USUAL_FALL
         return USUAL_FALL if excess > room**3 else 1.3 * (excess < _UNRESOLVED)
 

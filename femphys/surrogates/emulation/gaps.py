@@ -4,7 +4,9 @@ import numpy as np
 from scipy import spatial
 
 _BLOCKERS = 8  # the nearest runs, which may stand between a point and another run
-_BLOCKERS_IN_3D = 24  # where eight often leave a side open, and tolerances are fine enough to tell
+# In three dimensions eight often leave a side open. Among few runs that doubt is needed, and among
+# many it would never go away.
+_BLOCKERS_IN_3D, _MANY_RUNS = 24, 128
 
 
 def chances(z: np.ndarray, runs: np.ndarray, blockers: int | None = None) -> np.ndarray:
@@ -15,7 +17,8 @@ def chances(z: np.ndarray, runs: np.ndarray, blockers: int | None = None) -> np.
     """
     to_runs = spatial.distance.cdist(z, runs, "sqeuclidean")
     between = spatial.distance.cdist(runs, runs, "sqeuclidean") + 1e-300
-    blockers = blockers or (_BLOCKERS_IN_3D if runs.shape[1] == 3 else _BLOCKERS)
+    is_crowded = runs.shape[1] == 3 and len(runs) > _MANY_RUNS
+    blockers = blockers or (_BLOCKERS_IN_3D if is_crowded else _BLOCKERS)
     count = min(blockers, len(runs) - 1)
     points, chance = np.arange(len(z)), np.ones_like(to_runs)
     for near in np.argpartition(to_runs, count, axis=1)[:, :count].T:
