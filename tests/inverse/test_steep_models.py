@@ -3,6 +3,9 @@
 The expected values come from the same formulas at every point of a grid, with no surrogate.
 """
 
+import functools
+
+import known_posteriors
 import numpy as np
 import pytest
 
@@ -31,11 +34,7 @@ def oscillator(frequency, damping):
 
 
 def expensive(formula):
-    def model(**parameters):
-        return formula(**parameters)
-
-    model.expensive = True
-    return model
+    return known_posteriors.expensive(functools.partial(formula))  # the formula stays cheap
 
 
 def agree(first, second):

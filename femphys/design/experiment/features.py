@@ -61,11 +61,13 @@ class Part:
 
         So many data meet many points in one product of matrices. Plain noise has no use for y².
         """
+        if self.noise.dof is not None:
+            return None
         f = features[:, self.columns].astype(float)
         if self.is_plain:
             return np.c_[-np.vecdot(f, f) / 2, f]
         scale = self.noise.scale(f, self.levels(features))
-        if self.noise.dof is not None or np.any(scale < _LEAST_SCALE):
+        if np.any(scale < _LEAST_SCALE):
             return None
         constant = -np.sum((f / scale) ** 2 / 2 + np.log(scale), axis=1)
         return np.c_[constant, f / scale**2, np.broadcast_to(-0.5 / scale**2, f.shape)]

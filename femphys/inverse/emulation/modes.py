@@ -89,7 +89,7 @@ def _beyond_jumps(problem: Emulated, target: int, fit: Fit) -> Audit:
     """Modes that there would be if a large surprise held all around its run."""
     emulator = problem.source
     fits = {name: emulator.fits[name] for name in _observed(problem, target)}
-    sizes = np.linalg.norm([f.sizes(f.surprises) * f.roughness for f in fits.values()], axis=0)
+    sizes = np.linalg.norm([f.jumps for f in fits.values()], axis=0)
     odd = emulator.rng.permutation(np.flatnonzero(sizes > 1))[:_CLIMBS]
 
     def shifted_by(runs: np.ndarray) -> Problem:

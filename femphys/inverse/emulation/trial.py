@@ -74,4 +74,4 @@ def odd_runs(fit: FieldFit, focus: np.ndarray) -> np.ndarray:
     Their surprise exceeds their distance from the outputs at the points `focus`.
     """
     away = fit.sizes(fit.outputs - np.median(fit(focus), axis=0))
-    return fit.z[fit.sizes(fit.surprises) * fit.roughness > away + SLACK]
+    return fit.z[fit.jumps > away + SLACK]

@@ -129,7 +129,7 @@ class Emulator:
 
     def share_beside_jumps(self, z: np.ndarray) -> float:
         """Of these points, the share beside runs that failed, or surprise by more than a trace."""
-        sizes = [fit.sizes(fit.surprises) * fit.roughness for fit in self.fits.values()]
+        sizes = [fit.jumps for fit in self.fits.values()]
         is_rough = self.failed | (np.max(sizes, axis=0) > TRACE)
         return float(chances(z, self.z, blockers=100).mean(axis=0) @ is_rough)
 

@@ -133,6 +133,11 @@ class FieldFit:
         roughness[self.worked] = np.maximum(abrupt, unfollowed) / (self.sizes(surprise) + 1e-300)
         return np.minimum(roughness, 1) ** 2
 
+    @property
+    def jumps(self) -> np.ndarray:
+        """The size of the jump or kink that may lie beside each run."""
+        return self.sizes(self.surprises) * self.roughness
+
     def sizes(self, misses: np.ndarray) -> np.ndarray:
         """Of some misses of the field, in units of its scales."""
         return np.sqrt(np.nansum((misses / self.scales).reshape(len(misses), -1) ** 2, axis=1))
